@@ -1,0 +1,5 @@
+"""What the tasks stand on: the robot, the simulators and the motion clips."""
+
+
+class InputError(ValueError):
+    """A flag or a file that the user can put right. Programs print its one line, without a traceback."""

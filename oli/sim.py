@@ -1,0 +1,40 @@
+"""What a task needs of a simulator: set state, step, report state."""
+
+import importlib
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+
+class Worlds(NamedTuple):
+    """What differs between the simulated worlds. It is fixed for the simulator's life, so nothing can pile up."""
+
+    mass: Tensor  # [worlds, 32] of each link, in the order of robot.LINKS. Inertias stay nominal
+    kp: Tensor  # [worlds, 31]
+    kd: Tensor  # [worlds, 31]
+    friction: Tensor  # [worlds] between sole and floor
+
+
+class Sim(Protocol):
+    """Copies of the robot, each alone on a flat floor. All tensors are float32, on `device`.
+
+    qpos [worlds, 38]: the base's position (from its world's origin), its wxyz quaternion, the angles of robot.JOINTS.
+    qvel [worlds, 37]: the velocity of the base's origin (world frame), its angular velocity (own frame), joint rates.
+    """
+
+    device: torch.device
+
+    def set_state(self, mask: Tensor, qpos: Tensor, qvel: Tensor) -> None:
+        """Overwrite the worlds where `mask` [worlds] is true, and leave the others exactly as they are."""
+
+    def step(self, target: Tensor) -> tuple[Tensor, Tensor]:
+        """Track the joint angles [worlds, 31] by PD control for one control step. Returns new qpos and qvel.
+
+        A world that diverges comes back non-finite or absurdly fast, harms no other, and is healed by set_state.
+        """
+
+
+def make_sim(name: str, worlds: Worlds, physics_dt: float, substeps: int, device: torch.device) -> Sim:
+    """The simulator in oli/sim_NAME.py. They cannot all be installed together, so only that one is imported."""
+    return importlib.import_module(f"oli.sim_{name}").Simulator(worlds, physics_dt, substeps, device)

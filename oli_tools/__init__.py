@@ -1,0 +1,1 @@
+"""The `oli` command, one file per verb."""
