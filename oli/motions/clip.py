@@ -1,0 +1,91 @@
+"""A clip of Oli's motion, and the rows that a policy is asked to follow."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from oli import InputError
+
+MIN_SECONDS, MAX_SECONDS = 0.1, 3600.0
+MIN_FPS, MAX_FPS = 1.0, 2000.0
+
+
+@dataclass(frozen=True, eq=False)
+class Clip:
+    name: str
+    fps: float
+    qpos: np.ndarray  # [frames, 38]: the base's position, its wxyz quaternion, and the angles of `robot.JOINTS`
+
+    @property
+    def seconds(self) -> float:
+        return (len(self.qpos) - 1) / self.fps
+
+
+def check_length(frames: int, fps: float) -> None:
+    """Refuse a frame rate or a duration that no clip can have."""
+    if not MIN_FPS <= fps <= MAX_FPS:
+        raise InputError(f"its frame rate is {fps:g} a second; give one from {MIN_FPS:g} to {MAX_FPS:g}")
+    if (frames - 1) / fps < MIN_SECONDS:
+        raise InputError(f"it has {frames} frame(s) of motion; a clip must last at least {MIN_SECONDS:g} s")
+    if (frames - 1) / fps > MAX_SECONDS:
+        raise InputError(f"it lasts {(frames - 1) / fps:.0f} s; cut it into clips of at most {MAX_SECONDS:.0f} s")
+
+
+def rate_of_change(values: np.ndarray, fps: float) -> np.ndarray:
+    """The time derivative along the first axis, by central differences."""
+    return np.gradient(values, 1 / fps, axis=0)
+
+
+def interpolate(values: np.ndarray, fps: float, rate: float) -> np.ndarray:
+    """[frames, n] at `fps` -> the same at `rate`. The curve is a cubic (Catmull-Rom), so velocities have no steps."""
+    # The allowance keeps the last frame of a file whose frame time is rounded, such as 0.0083333.
+    frame = np.arange(int((len(values) - 1) / fps * rate + 0.01) + 1) * (fps / rate)
+    i = np.minimum(frame.astype(int), len(values) - 2)
+    t, slope = (frame - i)[:, None], rate_of_change(values, 1)
+    chord = values[i + 1] - values[i]
+    return values[i] + t * chord + t * (1 - t) * ((1 - t) * (slope[i] - chord) - t * (slope[i + 1] - chord))
+
+
+def resample(clip: Clip, rate: float) -> Clip:
+    """The same motion at `rate` frames a second."""
+    qpos = clip.qpos.copy()
+    flipped = (qpos[1:, 3:7] * qpos[:-1, 3:7]).sum(1) < 0  # q and -q are one rotation, but their mean is none
+    qpos[1:, 3:7] *= np.cumprod(np.where(flipped, -1, 1))[:, None]
+    qpos = interpolate(qpos, clip.fps, rate)
+    qpos[:, 3:7] /= np.linalg.norm(qpos[:, 3:7], axis=1, keepdims=True)
+    return Clip(clip.name, rate, qpos)
+
+
+def reference_rows(clip: Clip, rate: float) -> np.ndarray:
+    """[steps, 69], one row for each policy step at `rate` Hz.
+
+    A row holds 31 joint angles, 31 joint velocities, the base's height, roll and pitch (of yaw-pitch-roll angles),
+    its velocity in its own frame, and its rate of turn about its own z axis.
+    """
+    qpos = resample(clip, rate).qpos
+    change = rate_of_change(qpos, rate)
+    (w, x, y, z), (dw, dx, dy, dz) = qpos[:, 3:7].T, change[:, 3:7].T
+    roll = np.arctan2(2 * (w * x + y * z), 1 - 2 * (x * x + y * y))
+    pitch = np.arcsin(np.clip(2 * (w * y - z * x), -1, 1))
+    twist = 2 * np.cross(qpos[:, 4:7], change[:, :3])
+    velocity = change[:, :3] - w[:, None] * twist + np.cross(qpos[:, 4:7], twist)  # turned by the inverse of q
+    yaw_rate = 2 * (w * dz - x * dy + y * dx - z * dw)  # the z part of 2 q* dq/dt
+    return np.column_stack([qpos[:, 7:], change[:, 7:], qpos[:, 2], roll, pitch, velocity, yaw_rate]).astype(np.float32)
+
+
+def save_clips(clips: list[Clip], path: Path) -> None:
+    """Write the clips exactly, as one .npz without pickles."""
+    with open(path, "wb") as file:
+        names, fps, frames = zip(*[(clip.name, float(clip.fps), len(clip.qpos)) for clip in clips])
+        np.savez(file, names=names, fps=fps, frames=frames, qpos=np.concatenate([clip.qpos for clip in clips]))
+
+
+def read_clips(path: Path) -> list[Clip]:
+    """The clips that `save_clips` wrote."""
+    try:
+        with open(path, "rb") as file, np.load(file) as saved:
+            parts = np.split(saved["qpos"], np.cumsum(saved["frames"])[:-1])
+            return [Clip(*fields) for fields in zip(saved["names"].tolist(), saved["fps"].tolist(), parts)]
+    except Exception as error:  # NumPy and zipfile have many ways to say that a file is damaged
+        raise InputError(f"{path}: cannot read its clips ({error}); restore the file from a copy") from error

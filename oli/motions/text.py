@@ -1,0 +1,31 @@
+"""Text files and their tables of numbers, with faults named by line."""
+
+from pathlib import Path
+
+import numpy as np
+
+from oli import InputError
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError("it is not UTF-8 text; save it as UTF-8") from error
+
+
+def parse_numbers(lines: list[str], width: int, first_line: int = 1) -> np.ndarray:
+    """[rows, width] from lines of numbers set apart by spaces. Blank lines are passed over."""
+    rows = []
+    for number, line in enumerate(lines, first_line):
+        if not (words := line.split()):
+            continue
+        if len(words) != width:
+            raise InputError(f"line {number} has {len(words)} values, not {width}; if it is cut off, export it again")
+        try:
+            rows.append(np.array(words, dtype=float))
+        except ValueError as error:
+            raise InputError(f"line {number}: {error}; write plain numbers with a decimal point") from error
+        if not np.isfinite(rows[-1]).all():
+            raise InputError(f"line {number} has a value that is not finite; repair that frame or cut it out")
+    return np.reshape(rows, (len(rows), width))
