@@ -1,0 +1,113 @@
+"""Isaac Lab 3 on its Newton back end, on the learner's device.
+
+Only `physics_cfg` and `set_friction` know of Newton. The rest is the API that Isaac Lab has for every back end.
+"""
+
+import warnings
+
+import numpy as np
+import torch
+import warp as wp
+from isaaclab.actuators import ImplicitActuatorCfg
+from isaaclab.assets import ArticulationCfg, AssetBaseCfg
+from isaaclab.scene import InteractiveScene, InteractiveSceneCfg
+from isaaclab.sim import SimulationCfg, SimulationContext, SpawnerCfg
+from isaaclab.utils.math import quat_apply, quat_apply_inverse
+from isaaclab.utils.timer import Timer
+from isaaclab_newton.physics import MJWarpSolverCfg, NewtonCfg, NewtonShapeCfg
+from newton import ModelFlags
+from torch import Tensor
+
+from oli import robot, usd
+from oli.sim import Worlds
+
+wp.config.log_level = wp.LOG_WARNING  # no banner, and no line for each kernel
+Timer.enable_display_output = False
+warnings.filterwarnings("ignore", "Newton shape color replacement")  # a note from Isaac Lab to itself
+
+
+def physics_cfg(substeps: int) -> NewtonCfg:
+    return NewtonCfg(
+        num_substeps=substeps,  # on a GPU, a whole control step is then one CUDA graph
+        # Room for all that can touch at once: 8 corners of the soles, with 4 constraints each, and 31 joint stops.
+        solver_cfg=MJWarpSolverCfg(integrator="implicitfast", nconmax=8, njmax=64),
+        # A contact has the greater friction of its two shapes, so the floor's must not hide the sole's.
+        default_shape_cfg=NewtonShapeCfg(mu=1e-3, gap=0.0),
+    )
+
+
+def scene_cfg(num_worlds: int) -> InteractiveSceneCfg:
+    """Worlds do not see each other, so all share one origin, near which float32 is most precise."""
+    joints = [f"{name}_joint" for name in robot.JOINTS]
+
+    def by_joint(values: np.ndarray) -> dict[str, float]:
+        return dict(zip(joints, values.tolist()))
+
+    motors = ImplicitActuatorCfg(
+        joint_names_expr=joints,
+        stiffness=by_joint(robot.KP),
+        damping=by_joint(robot.KD),
+        armature=by_joint(robot.ARMATURE),
+        joint_effort_limit=by_joint(robot.TORQUE_LIMIT),
+    )
+    cfg = InteractiveSceneCfg(num_envs=num_worlds, env_spacing=0.0)
+    cfg.floor = AssetBaseCfg(prim_path="/World/floor", spawn=SpawnerCfg(func=usd.spawn_floor), collision_group=-1)
+    cfg.robot = ArticulationCfg(
+        prim_path="{ENV_REGEX_NS}/robot",
+        spawn=SpawnerCfg(func=usd.spawn_robot),
+        actuators={"motors": motors},
+        joint_ordering=joints,  # otherwise each back end has an order of its own
+        body_ordering=[f"{name}_link" for name in robot.LINKS["link"]],
+    )
+    return cfg
+
+
+class Simulator:
+    """An `oli.sim.Sim`. Isaac Lab has one simulation per process, so making a Simulator closes the one before.
+
+    Isaac Lab's quaternions are xyzw, and its angular velocities are in the world frame.
+    """
+
+    def __init__(self, worlds: Worlds, physics_dt: float, substeps: int, device: torch.device) -> None:
+        SimulationContext.clear_instance()
+        cfg = SimulationCfg(device=str(device), dt=physics_dt * substeps, physics=physics_cfg(substeps))
+        self.sim = SimulationContext(cfg)
+        self.scene = InteractiveScene(scene_cfg(len(worlds.mass)))
+        self.sim.reset()
+        self.device, self.robot = torch.device(self.sim.device), self.scene["robot"]
+
+        mass, kp, kd, friction = (values.to(self.device, torch.float32).contiguous() for values in worlds)
+        self.robot.set_masses_mask(masses=mass)
+        self.robot.write_joint_stiffness_to_sim_mask(stiffness=kp)
+        self.robot.write_joint_damping_to_sim_mask(damping=kd)
+        self.set_friction(friction)
+
+    def set_friction(self, friction: Tensor) -> None:
+        """Isaac Lab can draw frictions at random, but has no writer for given ones."""
+        newton = self.sim.physics_manager
+        soles = wp.to_torch(self.robot.root_view.get_attribute("shape_material_mu", newton.get_model()))
+        soles[:] = friction[:, None, None]
+        newton.add_model_change(ModelFlags.SHAPE_PROPERTIES)
+
+    def set_state(self, mask: Tensor, qpos: Tensor, qvel: Tensor) -> None:
+        xyzw = qpos[:, 3:7].roll(-1, dims=1)
+        pose = torch.cat([qpos[:, :3], xyzw], dim=1)
+        velocity = torch.cat([qvel[:, :3], quat_apply(xyzw, qvel[:, 3:6])], dim=1)
+        angles, rates = qpos[:, 7:].contiguous(), qvel[:, 6:].contiguous()
+        self.robot.write_root_link_pose_to_sim_mask(root_pose=pose, env_mask=mask)
+        self.robot.write_root_link_velocity_to_sim_mask(root_velocity=velocity, env_mask=mask)
+        self.robot.write_joint_state_to_sim_mask(position=angles, velocity=rates, env_mask=mask)
+
+    def step(self, target: Tensor) -> tuple[Tensor, Tensor]:
+        if SimulationContext.instance() is not self.sim:
+            raise RuntimeError("this simulator was closed when a newer one was made")
+        self.robot.actuators.target_command.set_position_mask(value=target.contiguous())
+        self.scene.write_data_to_sim()
+        self.sim.step(render=False)
+        self.scene.update(self.sim.get_physics_dt())
+
+        data = self.robot.data  # live views, which torch.cat copies
+        pose, velocity = data.root_link_pose_w.torch, data.root_link_vel_w.torch
+        qpos = torch.cat([pose[:, :3], pose[:, 3:].roll(1, dims=1), data.joint_pos.torch], dim=1)
+        spin = quat_apply_inverse(pose[:, 3:], velocity[:, 3:])
+        return qpos, torch.cat([velocity[:, :3], spin, data.joint_vel.torch], dim=1)
