@@ -1,0 +1,81 @@
+"""The folder that LimX's controller reads: its files, its settings, its inputs and its order of joints."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+
+from oli import InputError, robot
+from oli_envs import INPUTS, MAX_ACTION
+
+PARAM_FILES = {"velocity": "walk_param.yaml", "mimic": "mimic_param.yaml"}
+POLICY_DIR = "policy/default"
+TICKS = 1000  # of the controller's loop, a second
+COMMAND_RANGE = np.array([(-0.5, -0.3, -1.0), (1.0, 0.3, 1.0)])  # least and most that a walking policy is trained on
+
+# LimX trains with the head's pitch before its yaw. Their MJCF, and so robot.JOINTS, has the yaw first.
+LIMX_JOINTS = [*robot.JOINTS[:15], "head_pitch", "head_yaw", *robot.JOINTS[17:]]
+
+IMU = {"angular_velocity": 3, "gravity": 3}
+JOINT_STATE = {"joint_position": 31, "joint_velocity": 31, "last_action": 31}
+REFERENCE = {"reference_position": 31, "reference_velocity": 31, "reference_base": 7}
+FRAMES = {"velocity": IMU | {"command": 3} | JOINT_STATE, "mimic": IMU | JOINT_STATE | REFERENCE}
+
+
+def decimation(rate: float) -> int:
+    """The controller's ticks for each step of a policy that runs at `rate` Hz."""
+    if abs(TICKS / rate - round(TICKS / rate)) > 1e-9:
+        raise InputError(f"the policy runs at {rate:g} Hz; train it at a rate that divides the controller's {TICKS} Hz")
+    return round(TICKS / rate)
+
+
+def motor_settings(joints: list[str]) -> dict[str, list[float]]:
+    order = [robot.JOINTS.index(joint) for joint in joints]
+    tables = {"action_scale": robot.ACTION_SCALE, "kp": robot.KP, "kd": robot.KD}
+    tables |= {"default_angle": robot.HOME, "user_torque_limit": robot.TORQUE_LIMIT}
+    return {key: table[order].tolist() for key, table in tables.items()}
+
+
+def input_scales() -> dict[str, float]:
+    names = {"ang_vel": "angular_velocity", "dof_pos": "joint_position", "dof_vel": "joint_velocity"}
+    return {key: INPUTS[name][0] for key, name in names.items()}
+
+
+def settings(task: str, rate: float, history: int) -> dict[str, Any]:
+    """Every key that the controller reads, and `joint_names`, which is for people and for our tools."""
+    # The joystick is clipped to +-limit, so the smaller side of each trained range counts.
+    joystick = dict(zip(("max_vx", "max_vy", "max_vz"), np.abs(COMMAND_RANGE).min(0).tolist()))
+    sizes = {"actions_size": 31, "observations_size": sum(FRAMES[task].values()), "obs_history_length": history}
+    # The controller needs clip_observations, lin_vel, height_measurements and gait_* to be there, and uses none.
+    return {
+        "policy_dir": f"/{POLICY_DIR}",
+        "joint_names": [f"{joint}_joint" for joint in LIMX_JOINTS],
+        "control": {"decimation": decimation(rate)} | joystick | motor_settings(LIMX_JOINTS),
+        "normalization": {
+            "clip_scales": {"clip_actions": MAX_ACTION, "clip_observations": 100.0},
+            "obs_scales": input_scales() | {"lin_vel": 1.0, "height_measurements": 1.0},
+        },
+        "size": sizes | {"gait_freq": 1.0, "gait_offset": 0.5},
+    }
+
+
+def columns(frame: dict[str, int], source: list[str], target: list[str], history: int = 1) -> np.ndarray:
+    """The columns to take from frames with their joints in `source` order, to have them in `target` order."""
+    order = [source.index(joint) for joint in target]
+    index: list[int] = []
+    for width in list(frame.values()) * history:
+        index += [len(index) + i for i in (order if width == len(order) else range(width))]
+    return np.array(index, dtype=np.int64)
+
+
+def reorder(model: onnx.ModelProto, layout: dict[str, Any], old: list[str], new: list[str]) -> onnx.ModelProto:
+    """The same policy as `obs` [1, n] -> `actions` [1, 31], for a caller whose joints are in the `new` order."""
+    model = onnx.compose.add_prefix(model, "_")  # a copy, in which our names are free
+    graph, helper = model.graph, onnx.helper
+    inputs, outputs = columns(layout["frame"], new, old, layout["history"]), columns({"action": 31}, old, new)
+    graph.initializer.extend([onnx.numpy_helper.from_array(inputs, "in"), onnx.numpy_helper.from_array(outputs, "out")])
+    graph.node.insert(0, helper.make_node("Gather", ["obs", "in"], [graph.input[0].name], axis=1))
+    graph.node.append(helper.make_node("Gather", [graph.output[0].name, "out"], ["actions"], axis=1))
+    graph.input[0].CopyFrom(helper.make_tensor_value_info("obs", onnx.TensorProto.FLOAT, [1, len(inputs)]))
+    graph.output[0].CopyFrom(helper.make_tensor_value_info("actions", onnx.TensorProto.FLOAT, [1, 31]))
+    return model
