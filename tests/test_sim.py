@@ -108,6 +108,7 @@ def test_each_world_has_its_own_friction(make):
 
 
 def test_torques_stop_at_their_limits(make):
+    """Without damping, which Newton integrates implicitly even at the limit (see docs/simulators.md)."""
     worlds, start = nominal(2)._replace(kd=torch.zeros(2, 31)), at_rest(2, IN_THE_AIR)
     _, qvel = run(make(worlds, 0.002, 1), HOME + torch.tensor([[10.0], [-10.0]]), 1, start)
     for data, change, sign in zip(PlainMujoco(worlds, 1, 1).forward(*start), qvel.double().numpy(), (1, -1)):
