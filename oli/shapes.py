@@ -22,13 +22,14 @@ CAPSULES = {  #   link             from                     to                  
     "hip":       ("hip_pitch",     (-0.051, 0, -0.092),     (0.029, 0, -0.092),      0.055),
     "thigh":     ("hip_yaw",       (0, 0, 0.12),            (0.028, 0, -0.17),       0.05),
     "shin":      ("knee",          (0.033, 0, -0.02),       (0.001, 0, -0.34),       0.035),
+    "foot":      ("ankle_roll",    (-0.08, 0, -0.04),       (0.115, 0, -0.04),       0.05),
     "upper_arm": ("shoulder_roll", (0, 0, -0.08),           (0, 0, -0.2),            0.04),
     "forearm":   ("elbow",         (0, 0, 0),               (0, 0, -0.15),           0.05),
     "hand":      ("wrist_roll",    (0.005, -0.005, 0),      (0.005, -0.005, -0.195), 0.045),
 }
 # fmt: on
 TRUNK = ["pelvis", "back", "chest", "waist", "belly", "head"]
-LEGS = [[f"{side}_{part}" for part in ("thigh", "shin", "ankle_roll_sole")] for side in ("left", "right")]
+LEGS = [[f"{side}_{part}" for part in ("thigh", "shin", "foot")] for side in ("left", "right")]
 ARMS = [[f"{side}_{part}" for part in ("upper_arm", "forearm", "hand")] for side in ("left", "right")]
 HIPS = ["left_hip", "right_hip"]
 # Groups of shapes that can meet, and must not.
@@ -46,7 +47,4 @@ def build_model() -> mujoco.MjModel:
             ends = (np.array([start, end]) * [1, flip, 1]).ravel()
             capsule = {"type": mujoco.mjtGeom.mjGEOM_CAPSULE, "fromto": ends, "size": [radius, 0, 0]}
             spec.body(f"{side}{link}_link").add_geom(name=side + name, **capsule)
-    for foot in robot.FEET:
-        sole = spec.geom(f"{foot}_sole")
-        sole.contype = sole.conaffinity = 1
     return spec.compile()

@@ -47,11 +47,16 @@ def interpolate(values: np.ndarray, fps: float, rate: float) -> np.ndarray:
     return values[i] + t * chord + t * (1 - t) * ((1 - t) * (slope[i] - chord) - t * (slope[i + 1] - chord))
 
 
+def continuous(quats: np.ndarray) -> np.ndarray:
+    """[frames, ..., 4] without changes of sign: q and -q are one rotation, but no curve leads through both."""
+    flipped = (quats * np.concatenate([quats[:1], quats[:-1]])).sum(-1, keepdims=True) < 0
+    return quats * np.cumprod(np.where(flipped, -1, 1), axis=0)
+
+
 def resample(clip: Clip, rate: float) -> Clip:
     """The same motion at `rate` frames a second."""
     qpos = clip.qpos.copy()
-    flipped = (qpos[1:, 3:7] * qpos[:-1, 3:7]).sum(1) < 0  # q and -q are one rotation, but their mean is none
-    qpos[1:, 3:7] *= np.cumprod(np.where(flipped, -1, 1))[:, None]
+    qpos[:, 3:7] = continuous(qpos[:, 3:7])
     qpos = interpolate(qpos, clip.fps, rate)
     qpos[:, 3:7] /= np.linalg.norm(qpos[:, 3:7], axis=1, keepdims=True)
     return Clip(clip.name, rate, qpos)

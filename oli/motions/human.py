@@ -39,9 +39,9 @@ def read_human(text: str, name_map: dict[str, str]) -> Human:
 
     # A rig's axes lie along its bones, or along the world's as it stands at rest. Either way, one runs up the spine.
     rotation, bend = {}, {}
-    for part, sideways in ("pelvis", left), ("chest", across), ("head", across):
-        y, z = local_mean(axes[part], sideways), nearest_axis(local_mean(axes[part], spine))
-        rotation[part] = frame(axes[part] @ z, axes[part] @ (nearest_axis(y) if part == "head" else y))
+    for part, like, sideways in ("pelvis", "pelvis", left), ("chest", "chest", across), ("head", "chest", across):
+        y, z = local_mean(axes[like], sideways), nearest_axis(local_mean(axes[like], spine))
+        rotation[part] = frame(axes[part] @ z, axes[part] @ y)
 
     for side in SIDES:
         for limb, sign, sideways in (("hip", "knee", "ankle"), 1, left), (("shoulder", "elbow", "wrist"), -1, across):

@@ -4,19 +4,25 @@ import hashlib
 import json
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
+from itertools import chain, count
 from pathlib import Path
 
 from tqdm import tqdm
 
 from oli import InputError
+from oli.motions import cmu
 from oli.motions.clip import Clip, read_clips, save_clips
+from oli.motions.robot_files import read_robot_file
 from oli.motions.text import read_text
 
 SUFFIXES = (".bvh", ".csv", ".npy", ".npz", ".pkl")
+NOTES = (".json", ".md", ".txt")  # files that nobody takes for motions
 
 
 def load_motions(source: str | Path | None, fps: float | None = None, joint_map: Path | None = None) -> list[Clip]:
@@ -31,37 +37,50 @@ def load_motions(source: str | Path | None, fps: float | None = None, joint_map:
 
 def find_files(source: str | Path) -> list[Path]:
     """The motion files that `source` stands for. A folder's subfolders count, and its hidden files do not."""
-    if str(source) == "cmu":
-        from oli.motions import cmu
-
-        return cmu.fetch(cache_folder() / "cmu")
     path = Path(source).expanduser()
+    if str(source) == "cmu" and not path.exists():
+        return cmu.fetch(cache_folder() / "cmu")
     if not path.exists():
         raise InputError(f"{path}: no such file or folder; give a motion file, a folder of them, or cmu")
     if not path.is_dir():
         return [path]
-    files = sorted(path.rglob("*"))
-    files = [file for file in files if not any(part.startswith(".") for part in file.relative_to(path).parts)]
-    files = [file for file in files if file.suffix.lower() in SUFFIXES and not file.is_dir()]
+    files = list(walk(path))
     if not files:
         raise InputError(f"{path}: the folder holds no motion file; they end in {', '.join(SUFFIXES)}")
     return files
 
 
+def walk(folder: Path) -> Iterator[Path]:
+    with faults_of(folder):
+        entries = [entry for entry in sorted(folder.iterdir()) if not entry.name.startswith(".")]
+    for entry in entries:
+        if entry.is_dir():
+            yield from walk(entry)
+        elif entry.suffix.lower() in SUFFIXES:
+            yield entry
+        elif entry.suffix.lower() not in NOTES:
+            print(f"{entry}: left out, since motion files end in {', '.join(SUFFIXES)}", file=sys.stderr)
+
+
+def clip_names(files: list[Path]) -> list[str]:
+    """A name for each file's clip: unique, even where case does not count, and safe as a file's name."""
+    names: dict[str, str] = {}
+    for file in files:
+        stem = re.sub(r"[^\w.-]+", "_", file.stem).strip(".") or "clip"
+        choices = chain([stem], (f"{stem}_{copy}" for copy in count(2)))
+        name = next(name for name in choices if name.casefold() not in names)
+        names[name.casefold()] = name
+    return list(names.values())
+
+
 def load_files(files: list[Path], fps: float | None, name_map: dict[str, str]) -> list[Clip]:
-    """One clip for each file, named after it. One bad file stops them all, so that none goes missing in silence."""
-    clips: dict[str, Clip] = {}
+    """One clip for each file. One bad file stops them all, so that none goes missing in silence."""
+    clips = []
     with tqdm(files, desc="Loading clips", unit="clip", delay=0.5, leave=False, disable=None) as progress:
-        for file in progress:
+        for file, name in zip(progress, clip_names(files)):
             with faults_of(file):
-                clip = load_file(file, fps, name_map)
-            name = stem = re.sub(r"[^\w.-]+", "_", file.stem).strip(".") or "clip"
-            copy = 1
-            while name.casefold() in clips:  # some file systems do not tell upper from lower case
-                copy += 1
-                name = f"{stem}_{copy}"
-            clips[name.casefold()] = Clip(name, clip.fps, clip.qpos)
-    return list(clips.values())
+                clips.append(replace(load_file(file, fps, name_map), name=name))
+    return clips
 
 
 def load_file(file: Path, fps: float | None, name_map: dict[str, str]) -> Clip:
@@ -70,16 +89,15 @@ def load_file(file: Path, fps: float | None, name_map: dict[str, str]) -> Clip:
     if file.stat().st_size == 0:
         raise InputError("it is empty; export it again")
     if file.suffix.lower() != ".bvh":
-        from oli.motions.robot_files import read_robot_file
-
         return read_robot_file(file, fps)
     text = read_text(file)
     return cached((json.dumps(name_map, sort_keys=True) + text).encode(), lambda: [convert(text, name_map)])[0]
 
 
 def convert(text: str, name_map: dict[str, str]) -> Clip:
-    from oli.motions.human import RATE, read_human
+    from oli.motions.human import read_human
     from oli.motions.retarget import retarget
+    from oli.motions.signals import RATE
 
     return Clip("retargeted", RATE, retarget(read_human(text, name_map)))
 

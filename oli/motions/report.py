@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from oli import robot, shapes
-from oli.motions.clip import Clip, rate_of_change
+from oli.motions.clip import Clip, continuous, rate_of_change
 from oli.motions.human import Human
 from oli.motions.signals import length
 
@@ -18,6 +18,10 @@ LANDMARKS = {
     "hands": {"left_wrist": "left_wrist_roll", "right_wrist": "right_wrist_roll"},
     "pelvis": {"pelvis": "base"},
 }
+LEGEND = (
+    "Heights, overlap and distances from the scaled human (feet, hands, pelvis) are in cm, slip is in cm/s,\n"
+    "and past_limit and too_fast are per cent of the frames. docs/motions.md defines them."
+)
 LINK_NAMES = ["base", *robot.JOINTS]
 
 
@@ -28,7 +32,7 @@ def link_poses(qpos: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for i, data.qpos in enumerate(qpos):
         mujoco.mj_kinematics(model, data)
         poses[i, :, :3], poses[i, :, 3:] = data.xpos[1:], data.xquat[1:]
-    return poses[..., :3], poses[..., 3:]
+    return poses[..., :3], continuous(poses[..., 3:])
 
 
 def penetration(qpos: np.ndarray) -> np.ndarray:

@@ -1,0 +1,73 @@
+"""`oli retarget`: turn motion files into Oli's, and say how well they fit."""
+
+from pathlib import Path
+
+import numpy as np
+
+from oli import InputError, robot
+from oli.motions import Clip, load
+from oli.motions.clip import rate_of_change
+from oli.motions.text import read_text
+
+
+def retarget(
+    files: list[Path],
+    /,
+    out: Path,
+    motion_fps: float | None = None,
+    joint_map: Path | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write each motion as NAME.npz in the layout of LimX's GMR, and report how well it suits the robot.
+
+    Args:
+        files: Motion files (.bvh, .csv, .npy, .npz, .pkl), folders of them, or cmu.
+        out: The folder for the clips. The report is added to its report.md.
+        motion_fps: The frame rate of files that hold none.
+        joint_map: A JSON file that names the joints of an unknown BVH skeleton.
+        overwrite: Replace clips that the folder holds already.
+    """
+    from oli.motions import report
+    from oli.motions.human import read_human
+
+    if not files:
+        raise InputError("no motion was named; give a motion file, a folder of them, or cmu")
+    sources = [file for source in files for file in load.find_files(source)]
+    targets = [out / f"{name}.npz" for name in load.clip_names(sources)]
+    for target in filter(Path.exists, targets):
+        if any(target.samefile(source) for source in sources):
+            raise InputError(f"{target}: it is one of the inputs; choose another --out")
+        if not overwrite:
+            raise InputError(f"{target}: it exists already; choose another --out, or pass --overwrite")
+
+    name_map = load.read_joint_map(joint_map)
+    clips, figures = load.load_files(sources, motion_fps, name_map), {}
+    with load.faults_of(out):
+        out.mkdir(parents=True, exist_ok=True)
+        for source, clip, target in zip(sources, clips, targets):
+            human = read_human(read_text(source), name_map) if source.suffix.lower() == ".bvh" else None
+            figures[clip.name] = report.measure(clip, human)
+            partial = target.with_name(f".{target.name}")  # so that an interrupted run leaves no half-written clip
+            np.savez(partial, **gmr_arrays(clip, *report.link_poses(clip.qpos)))
+            partial.replace(target)
+        table = f"{report.table(figures)}\n\n{report.LEGEND}\n"
+        with open(out / "report.md", "a", encoding="utf-8") as file:
+            print(table, file=file)
+    print(f"{table}\nWrote {len(clips)} clip(s) and report.md to {out}")
+
+
+def gmr_arrays(clip: Clip, position: np.ndarray, quat: np.ndarray) -> dict[str, np.ndarray]:
+    """The arrays of LimX's layout, given the links' poses. Quaternions are wxyz, and velocities are the world's."""
+    turning = rate_of_change(quat, clip.fps)
+    w, v, dw, dv = quat[..., :1], quat[..., 1:], turning[..., :1], turning[..., 1:]
+    return {
+        "fps": np.array([clip.fps]),
+        "joint_names": np.array([f"{joint}_joint" for joint in robot.JOINTS]),
+        "joint_pos": clip.qpos[:, 7:],
+        "joint_vel": rate_of_change(clip.qpos[:, 7:], clip.fps),
+        "body_names": np.array([f"{link}_link" for link in robot.LINKS["link"]]),
+        "body_pos_w": position,
+        "body_quat_w": quat,
+        "body_lin_vel_w": rate_of_change(position, clip.fps),
+        "body_ang_vel_w": 2 * (w * dv - dw * v + np.cross(v, dv)),  # 2 dq/dt q*
+    }
