@@ -33,7 +33,7 @@ LEGS = [[f"{side}_{part}" for part in ("thigh", "shin", "foot")] for side in ("l
 ARMS = [[f"{side}_{part}" for part in ("upper_arm", "forearm", "hand")] for side in ("left", "right")]
 HIPS = ["left_hip", "right_hip"]
 # Groups of shapes that can meet, and must not.
-APART = [(LEGS[0], LEGS[1]), (ARMS[0], ARMS[1]), (ARMS[0] + ARMS[1], TRUNK + HIPS + LEGS[0] + LEGS[1])]
+APART = [(LEGS[0], LEGS[1]), (ARMS[0], ARMS[1]), (ARMS[0] + ARMS[1], TRUNK + HIPS + LEGS[0] + LEGS[1] + ["floor"])]
 
 # [4, 3]: the corners of a sole's underside, in the foot's frame.
 SOLE_CORNERS = robot.SOLE_CENTRE + robot.SOLE_HALF_SIZE * np.array(list(itertools.product((-1, 1), (-1, 1), (-1,))))
@@ -47,4 +47,5 @@ def build_model() -> mujoco.MjModel:
             ends = (np.array([start, end]) * [1, flip, 1]).ravel()
             capsule = {"type": mujoco.mjtGeom.mjGEOM_CAPSULE, "fromto": ends, "size": [radius, 0, 0]}
             spec.body(f"{side}{link}_link").add_geom(name=side + name, **capsule)
+    spec.geom("floor").conaffinity = 1
     return spec.compile()

@@ -47,7 +47,10 @@ def parse(text: str) -> tuple[list[Joint], int, float]:
     while match := JOINT.match(text, at):
         offset = parse_numbers([match["offset"]], 3, text.count("\n", 0, match.start("offset")) + 1)[0]
         joints.append(Joint(match["name"] or "", path[-1] if path else None, offset))
-        channels += [(joints[-1], channel) for channel in (match["channels"] or "").lower().split()]
+        names = (match["channels"] or "").lower().split()
+        if len(set(names)) < len(names):
+            raise InputError(f"joint {match['name']} has a channel twice; export it with X, Y and Z once each")
+        channels += [(joints[-1], name) for name in names]
         path.append(joints[-1])
         path, at = path[: len(path) - match["closed"].count("}")], match.end()
     if path or at != header.start():

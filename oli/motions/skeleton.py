@@ -33,6 +33,8 @@ def match_parts(joints: list[Joint], name_map: dict[str, str]) -> dict[str, Join
     """The joint for each part in `PATTERNS`, and for the pelvis, the chest and the toes. `name_map` comes first."""
     if unknown := [part for part in name_map if part not in PATTERNS]:
         raise InputError(f"--joint-map names {', '.join(unknown)}; its keys must be among {', '.join(PATTERNS)}")
+    if absent := sorted(set(name_map.values()) - {joint.name for joint in joints}):
+        raise InputError(f"it has no joint {', '.join(absent)}; correct --joint-map, or load this file without it")
     parts = {}
     for part, patterns in PATTERNS.items():
         found = [joint for joint in joints if joint.name == name_map.get(part)]

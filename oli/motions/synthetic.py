@@ -17,16 +17,16 @@ from oli.motions.clip import Clip
 from oli.motions.human import ANKLE_HEIGHT, UP
 from oli.motions.signals import RATE
 
-HALF_STANCE = 0.11  # m, from the middle to each foot
-REST, SWING, TRANSFER = 0.8, 0.45, 0.2  # s: standing at each end, with a foot in the air, and shifting the weight
-STEP_HEIGHT = 0.06  # m
+HALF_STANCE = 0.1  # m, from the middle to each foot
+REST, SWING, TRANSFER = 0.8, 0.5, 0.2  # s: standing at each end, with a foot in the air, and shifting the weight
+STEP_HEIGHT = 0.05  # m
 ANGLE_COSTS = robot.per_joint({"hip": 0.01, "knee": 0.01, "ankle": 0.01}, default=10.0)  # the legs follow the feet
 
 # A pose departs from the default one. Its keys are parts of joint names, or the base's "drop" (m) and "lean" (rad).
 # Angles are given as for the left side, and mirrored for the right.
 Pose = dict[str, float]
 FORWARD: Pose = {"shoulder_pitch": -1.4}
-WALK_LEFT: Pose = {"drop": 0.04, "left_shoulder_pitch": 0.25, "right_shoulder_pitch": -0.3, "elbow": -0.3}
+WALK_LEFT: Pose = {"drop": 0.04, "left_shoulder_pitch": 0.25, "right_shoulder_pitch": -0.3, "shoulder_roll": 0.15}
 WALK_RIGHT: Pose = WALK_LEFT | {"left_shoulder_pitch": -0.3, "right_shoulder_pitch": 0.25}
 
 
@@ -57,10 +57,10 @@ ON_THE_MOVE = {  # steps, and each one's way forward (m), to the left (m) and ro
     "step_right":    (8, 0.0,   -0.06, 0.0),
     "turn_left":     (8, 0.0,   0.0,   0.22),
     "turn_right":    (8, 0.0,   0.0,   -0.22),
-    "walk_slowly":   (8, 0.15,  0.0,   0.0),
-    "walk_forward":  (8, 0.3,   0.0,   0.0),
+    "walk_slowly":   (8, 0.12,  0.0,   0.0),
+    "walk_forward":  (8, 0.24,  0.0,   0.0),
     "walk_backward": (8, -0.18, 0.0,   0.0),
-    "walk_in_arc":   (8, 0.22,  0.0,   0.16),
+    "walk_in_arc":   (8, 0.2,   0.0,   0.16),
 }
 # fmt: on
 

@@ -1,0 +1,121 @@
+"""Clips, their rows, the report, and whether the synthetic clips can be carried out."""
+
+import os
+import subprocess
+import sys
+
+import mujoco
+import numpy as np
+import pytest
+from scipy.spatial import ConvexHull
+from scipy.spatial.transform import Rotation
+
+from oli import InputError, robot
+from oli.motions import Clip, load_motions, read_clips, reference_rows, report, resample, save_clips
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="module")
+def synthetic(cache):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(cache))
+        return {clip.name: clip for clip in load_motions(None)}
+
+
+def circling(fps):
+    """Two seconds of a tilted base that turns at 2 rad/s, goes along the world's x at 1 m/s, and swings its joints."""
+    time = np.arange(2 * fps + 1)[:, None] / fps
+    turn = Rotation.from_euler("ZYX", time * [2, 0, 0] + [0, 0.3, -0.2])
+    quat = turn.as_quat(canonical=True, scalar_first=True)  # its sign changes on the way
+    return Clip("circling", fps, np.hstack([time * [1, 0, 0] + [0, 0, 0.8], quat, np.sin(3 * time + np.arange(31))]))
+
+
+@pytest.mark.parametrize("fps", [30, 50, 120])
+@pytest.mark.parametrize("rate", [50, 100])
+def test_rows_match_the_motion_at_any_rate(fps, rate):
+    rows, time = reference_rows(circling(fps), rate), np.arange(2 * rate + 1)[:, None] / rate
+    velocity = Rotation.from_euler("ZYX", time * [2, 0, 0] + [0, 0.3, -0.2]).inv().apply([1, 0, 0])
+    phase, ones = 3 * time + np.arange(31), np.ones_like(time)
+    yaw_rate = 2 * np.cos(0.3) * np.cos(0.2) * ones
+    expected = np.hstack([np.sin(phase), 3 * np.cos(phase), ones * [0.8, -0.2, 0.3], velocity, yaw_rate])
+    assert rows.dtype == np.float32 and rows.shape == (2 * rate + 1, 69)
+    np.testing.assert_allclose(rows[5:-5], expected[5:-5], atol=0.01)
+    np.testing.assert_allclose(rows, expected, atol=0.2)  # the ends have a neighbour on one side only
+
+
+def test_resampling_keeps_the_frames_that_coincide():
+    clip = circling(50)
+    np.testing.assert_allclose(np.abs(resample(clip, 100).qpos[::2]), np.abs(clip.qpos), atol=1e-12)
+
+
+def test_saved_clips_come_back_exactly(tmp_path):
+    clips = [circling(30), Clip("tänzer", 29.876, circling(50).qpos)]
+    save_clips(clips, tmp_path / "clips.npz")
+    for clip, read in zip(clips, read_clips(tmp_path / "clips.npz"), strict=True):
+        assert (clip.name, clip.fps) == (read.name, read.fps) and np.array_equal(clip.qpos, read.qpos)
+    with pytest.raises(InputError, match="lost.npz"):
+        read_clips(tmp_path / "lost.npz")
+
+
+def test_there_are_twenty_synthetic_clips_that_move_and_have_no_fault(synthetic):
+    assert len(synthetic) == 20
+    for name, clip in synthetic.items():
+        figures = report.measure(clip)
+        assert name.startswith("synthetic_") and np.ptp(clip.qpos[:, 7:], axis=0).max() > 0.25
+        assert report.warnings(figures) == [] and figures["overlap"] == 0 and figures["sole_high"] < 0.1, name
+
+
+def test_the_floor_can_supply_the_forces_of_the_synthetic_clips(synthetic):
+    """Inverse dynamics gives the force and moment that each frame needs. The feet on the floor must span its point."""
+    model = robot.build_spec().compile()
+    data, needed = mujoco.MjData(model), np.zeros(model.nv)
+    for name, clip in synthetic.items():
+        qpos, qvel = clip.qpos, np.zeros((len(clip.qpos) - 1, model.nv))
+        for i, velocity in enumerate(qvel):
+            mujoco.mj_differentiatePos(model, velocity, 1 / clip.fps, qpos[i], qpos[i + 1])
+        corners = report.sole_corners(*report.link_poses(qpos))
+        for i in range(1, len(qvel), 2):
+            data.qpos, data.qvel, data.qacc = qpos[i], (qvel[i - 1] + qvel[i]) / 2, (qvel[i] - qvel[i - 1]) * clip.fps
+            for stage in mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_comVel:
+                stage(model, data)
+            mujoco.mj_rne(model, data, 1, needed)
+            force = needed[:3]
+            moment = data.xmat[1].reshape(3, 3) @ needed[3:6] + np.cross(qpos[i, :3], force)
+            point = np.array([-moment[1], moment[0]]) / force[2]
+            edges = ConvexHull(corners[i][corners[i, ..., 2] < 0.002][:, :2]).equations
+            assert (edges @ [*point, 1]).max() < -0.01, (name, i)
+            assert np.hypot(*force[:2]) < 0.3 * force[2], (name, i)
+
+
+@pytest.mark.parametrize(
+    "columns, change, warning",
+    [
+        (2, lambda time: 0.05, "hovers"),
+        (2, lambda time: -0.05, "sinks"),
+        (0, lambda time: 0.1 * time, "slips"),
+        (7 + robot.JOINTS.index("head_yaw"), lambda time: 1.0, "past limits"),
+        (7 + robot.JOINTS.index("head_yaw"), lambda time: 0.5 * (time > 1), "too fast"),
+        (7 + robot.JOINTS.index("left_elbow"), lambda time: -1.3, None),
+    ],
+)
+def test_the_report_flags_a_spoiled_walk(synthetic, columns, change, warning):
+    qpos = synthetic["synthetic_walk_forward"].qpos.copy()
+    qpos[:, columns] += change(np.arange(len(qpos)) / 50)
+    assert report.warnings(report.measure(Clip("spoiled", 50, qpos))) == ([warning] if warning else [])
+
+
+def test_the_report_measures_legs_in_each_other():
+    qpos = np.tile(np.r_[0, 0, 0.9, 1, 0, 0, 0, robot.per_joint({"shoulder_pitch": -1.5})], (2, 1))
+    # Each foot, 0.7 m below its hip's roll joint and 0.13 m out, comes to the middle. Their capsules' radius is 5 cm.
+    qpos[1, 7:] += robot.per_joint({"left_hip_roll": -0.163, "right_hip_roll": 0.163})
+    assert report.penetration(qpos) == pytest.approx([0, 0.1], abs=0.005)
+
+
+def test_a_cached_start_imports_nothing_slow(synthetic, cache):
+    code = "import sys, oli.motions as m; [m.reference_rows(c, 50) for c in m.load_motions(None)]; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"XDG_CACHE_HOME": str(cache)})
+    assert not {"mink", "scipy", "pooch", "torch"} & set(modules.decode().split())
