@@ -14,6 +14,7 @@ VERBS = {
     "retarget": ("oli_tools.retarget:retarget", "turn motion files into clips for Oli"),
     "plot": ("oli_tools.plot:plot", "draw training curves, with a band over seeds"),
 }
+STYLE = (tyro.conf.PositionalMetavarFromFieldName, tyro.conf.DisallowNone, tyro.conf.FlagCreatePairsOff)
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -25,7 +26,7 @@ def main(argv: list[str] | None = None) -> None:
     if verb not in VERBS:
         sys.exit(f"error: oli has no verb {verb!r}; choose from {', '.join(VERBS)}")
     try:
-        tyro.cli(pkgutil.resolve_name(VERBS[verb][0]), prog=f"oli {verb}", args=flags)
+        tyro.cli(pkgutil.resolve_name(VERBS[verb][0]), prog=f"oli {verb}", args=flags, config=STYLE)
     except InputError as error:
         sys.exit("error: " + " ".join(str(error).splitlines()))  # it may quote a library's several lines
     except OSError as error:

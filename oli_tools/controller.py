@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from oli import InputError, robot
+from oli import robot
 from oli_envs import INPUTS, MAX_ACTION
 
 PARAM_FILES = {"velocity": "walk_param.yaml", "mimic": "mimic_param.yaml"}
@@ -22,13 +22,6 @@ REFERENCE = {"reference_position": 31, "reference_velocity": 31, "reference_base
 FRAMES = {"velocity": IMU | {"command": 3} | JOINT_STATE, "mimic": IMU | JOINT_STATE | REFERENCE}
 
 
-def decimation(rate: float) -> int:
-    """The controller's ticks for each step of a policy that runs at `rate` Hz."""
-    if abs(TICKS / rate - round(TICKS / rate)) > 1e-9:
-        raise InputError(f"the policy runs at {rate:g} Hz; train it at a rate that divides the controller's {TICKS} Hz")
-    return round(TICKS / rate)
-
-
 def motor_settings(joints: list[str]) -> dict[str, list[float]]:
     order = [robot.JOINTS.index(joint) for joint in joints]
     tables = {"action_scale": robot.ACTION_SCALE, "kp": robot.KP, "kd": robot.KD}
@@ -41,7 +34,7 @@ def input_scales() -> dict[str, float]:
     return {key: INPUTS[name][0] for key, name in names.items()}
 
 
-def settings(task: str, rate: float, history: int) -> dict[str, Any]:
+def settings(task: str, rate: int, history: int) -> dict[str, Any]:
     """Every key that the controller reads, and `joint_names`, which is for people and for our tools."""
     # The joystick is clipped to +-limit, so the smaller side of each trained range counts.
     joystick = dict(zip(("max_vx", "max_vy", "max_vz"), np.abs(COMMAND_RANGE).min(0).tolist()))
@@ -50,7 +43,7 @@ def settings(task: str, rate: float, history: int) -> dict[str, Any]:
     return {
         "policy_dir": f"/{POLICY_DIR}",
         "joint_names": [f"{joint}_joint" for joint in LIMX_JOINTS],
-        "control": {"decimation": decimation(rate)} | joystick | motor_settings(LIMX_JOINTS),
+        "control": {"decimation": TICKS // rate} | joystick | motor_settings(LIMX_JOINTS),
         "normalization": {
             "clip_scales": {"clip_actions": MAX_ACTION, "clip_observations": 100.0},
             "obs_scales": input_scales() | {"lin_vel": 1.0, "height_measurements": 1.0},

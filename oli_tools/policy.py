@@ -42,7 +42,7 @@ class Policy:
     """Its joints are in the order of robot.JOINTS, whatever their order in its folder."""
 
     task: str
-    rate: float
+    rate: int
     model: onnx.ModelProto
     references: dict[str, np.ndarray]  # each clip's rows [steps, 69]
 
@@ -80,7 +80,9 @@ def open_policy(folder: Path, motions: Motions = OWN_CLIPS) -> Policy:
         task = tasks[0]
         rate, inputs, file, joints = read_params(folder / controller.PARAM_FILES[task], task)
     check_layout(folder, inputs, f"the {task} task", layout(task))
-    policy = read_graph(file, task, rate, joints)
+    if rate < 1 or rate % 1 or controller.TICKS % rate:
+        raise InputError(f"{folder}: its policy runs at {rate:g} Hz; train at a whole rate that divides 1000 Hz")
+    policy = read_graph(file, task, int(rate), joints)
 
     if motions != OWN_CLIPS and task != "mimic":
         raise InputError(f"{folder} is a walking policy; --motions, --motion-fps and --joint-map are for imitation")
@@ -106,7 +108,7 @@ def read_params(file: Path, task: str) -> tuple[float, dict[str, Any], Path, lis
         frame, width = controller.FRAMES[task], params["size"]["observations_size"]
         inputs = {"frame": frame if width == sum(frame.values()) else {"unknown": width}}
         inputs["history"] = params["size"]["obs_history_length"]
-        rate = controller.TICKS / range(controller.TICKS).index(given["decimation"])  # a whole number of ticks
+        rate = controller.TICKS / given["decimation"]
         graph = file.parent / params["policy_dir"].strip("/") / "policy.onnx"
     except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError, ZeroDivisionError):
         raise InputError(f"{file} is cut off, or a key is missing or wrong; restore it, or export again") from None
@@ -115,7 +117,7 @@ def read_params(file: Path, task: str) -> tuple[float, dict[str, Any], Path, lis
     return rate, inputs, graph, joints
 
 
-def read_graph(file: Path, task: str, rate: float, joints: list[str]) -> Policy:
+def read_graph(file: Path, task: str, rate: int, joints: list[str]) -> Policy:
     inputs = layout(task)
     width = inputs["history"] * sum(inputs["frame"].values())
     try:
@@ -142,8 +144,8 @@ def read_rows(folder: Path, joints: list[str]) -> dict[str, np.ndarray]:
             rows = np.load(file).astype(np.float32)
         except (ValueError, EOFError, AttributeError):
             rows = np.empty(0)
-        if rows.shape[1:] != order.shape or len(rows) < 2 or not np.isfinite(rows).all():
-            raise InputError(f"{file} is cut off, or is not rows of {len(order)} finite numbers; export again")
+        if rows.shape[1:] != order.shape or len(rows) < 6 or not np.isfinite(rows).all():
+            raise InputError(f"{file} is cut off, or is not 6 or more rows of 69 finite numbers; export again")
         references[file.stem] = rows[:, order]
     if not references:
         raise InputError(f"{folder} holds no clip; export again, or give --motions")

@@ -1,0 +1,108 @@
+"""LimX's full MJCF as a second simulator: all shapes collide, and motors turn the ankles and waist through rods.
+
+The caller still sees 31 serial joints. The cranks and rods follow from them, because the loops must stay closed:
+with J the Jacobian of MuJoCo's loop constraints, J_serial v_serial + J_linkage v_linkage = 0. That one equation gives
+the linkages' pose (by Newton's method), their velocity, and the motor torques that stand for the serial joints' PD.
+"""
+
+import copy
+import re
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import torch
+from torch import Tensor
+
+from oli import InputError, robot
+from oli.sim import Worlds
+
+GEAR_STEPS = 4  # physics steps between updates of the gear ratios, which change slowly
+
+
+def read_model(file: Path) -> mujoco.MjModel:
+    """The MJCF without its meshes, which a user may not have. Of them, only the hands' would collide."""
+    text = file.read_bytes().decode(errors="replace")
+    text = re.sub(r'quat="[^"]*"', lambda quat: quat[0].replace(",", " "), text)  # MuJoCo 4 refuses LimX's commas
+    try:
+        spec = mujoco.MjSpec.from_string(text)
+        for item in [*(geom for geom in spec.geoms if geom.meshname), *spec.meshes]:
+            spec.delete(item)
+        model = spec.compile()
+    except ValueError as error:
+        raise InputError(f"{file}: MuJoCo cannot read it ({error}); name LimX's HU_D04_01.xml") from None
+    needed = {f"{name}_joint" for name in robot.JOINTS} | {f"{name}_link" for name in robot.LINKS["link"]}
+    missing = sorted(needed - {part.name for part in (*spec.joints, *spec.bodies)})
+    if missing or model.nu != 31 or model.jnt_type[0] != mujoco.mjtJoint.mjJNT_FREE:
+        lacks = missing[0] if missing else "31 motors and a free base"
+        raise InputError(f"{file} is not a model of Oli, for it lacks {lacks}; name LimX's HU_D04_01.xml")
+    return model
+
+
+class Simulator:
+    """An `oli.sim.Sim`, on one thread. The file's links keep their masses, plus each world's difference from ours."""
+
+    def __init__(self, file: Path, worlds: Worlds, physics_dt: float, substeps: int, device: torch.device) -> None:
+        self.device, self.substeps = torch.device("cpu"), substeps
+        self.model = model = read_model(file)
+        model.opt.timestep, model.opt.jacobian = physics_dt, mujoco.mjtJacobian.mjJAC_DENSE
+        model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
+        mujoco.set_mju_user_warning(lambda text: None)  # a divergence is reported as NaN; MuJoCo would write a log file
+
+        joints = [model.joint(f"{name}_joint").id for name in robot.JOINTS]
+        self.angles, self.rates = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
+        self.positions, self.velocities = np.r_[:7, self.angles], np.r_[:6, self.rates]
+        self.linkage = np.setdiff1d(np.arange(model.nv), self.velocities)
+        self.motors = model.jnt_dofadr[model.actuator_trnid[:, 0]]
+
+        links = [model.body(f"{name}_link").id for name in robot.LINKS["link"]]
+        self.worlds = []
+        for mass, kp, kd, friction in zip(*(values.numpy() for values in worlds)):
+            own, data = copy.copy(model), mujoco.MjData(model)
+            own.body_mass[links] += mass - robot.MASS
+            own.geom_friction[:, 0] = friction
+            mujoco.mj_setConst(own, data)
+            self.worlds.append((own, data, kp, kd))
+
+    def undo(self, data: mujoco.MjData, gap: np.ndarray) -> np.ndarray:
+        """The least motion of the cranks and rods that closes a `gap` in the loops. A rod's own spin is left at 0."""
+        jacobian = self.loop_jacobian(data)[:, self.linkage]
+        return -jacobian.T @ np.linalg.solve(jacobian @ jacobian.T + 1e-12 * np.eye(data.ne), gap)
+
+    def loop_jacobian(self, data: mujoco.MjData) -> np.ndarray:
+        return data.efc_J[: data.ne * self.model.nv].reshape(data.ne, self.model.nv)  # equalities come first
+
+    def gears(self, data: mujoco.MjData) -> np.ndarray:
+        """[nv, 31]: how fast everything moves when one serial joint turns at 1 rad/s."""
+        gears = np.eye(self.model.nv)[:, self.rates]
+        gears[self.linkage] = self.undo(data, self.loop_jacobian(data)[:, self.rates])
+        return gears
+
+    def set_state(self, mask: Tensor, qpos: Tensor, qvel: Tensor) -> None:
+        for i in mask.nonzero()[:, 0].tolist():
+            model, data, *_ = self.worlds[i]
+            mujoco.mj_resetData(model, data)
+            # A crank could reach its rod from two sides. Bending the joints gradually keeps it on the right one.
+            for share in np.minimum(np.arange(1, 11) / 5, 1):
+                data.qpos[self.angles] = share * qpos[i, 7:].numpy()
+                mujoco.mj_fwdPosition(model, data)
+                data.qvel[self.linkage] = self.undo(data, data.efc_pos[: data.ne])
+                mujoco.mj_integratePos(model, data.qpos, data.qvel, 1 / max(1, 2 * np.abs(data.qvel).max()))
+            data.qpos[:7] = qpos[i, :7]
+            mujoco.mj_fwdPosition(model, data)
+            data.qvel = self.gears(data) @ qvel[i, 6:].numpy()
+            data.qvel[:6] = qvel[i, :6]
+
+    def step(self, target: Tensor) -> tuple[Tensor, Tensor]:
+        qpos, qvel = torch.full((len(target), 38), torch.nan), torch.full((len(target), 37), torch.nan)
+        for i, (model, data, kp, kd) in enumerate(self.worlds):
+            angles = target[i].numpy()
+            for substep in range(self.substeps):
+                if substep % GEAR_STEPS == 0:  # both sides do the same work: joint torque = gears' x motor torque
+                    to_motors = np.linalg.inv(self.gears(data)[self.motors].T)
+                data.ctrl = to_motors @ (kp * (angles - data.qpos[self.angles]) - kd * data.qvel[self.rates])
+                mujoco.mj_step(model, data)  # which holds each motor to the file's limit
+            if not data.warning.number.any():  # else it has diverged, and MuJoCo has reset it
+                qpos[i] = torch.from_numpy(data.qpos[self.positions])
+                qvel[i] = torch.from_numpy(data.qvel[self.velocities])
+        return qpos, qvel

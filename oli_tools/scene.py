@@ -1,0 +1,162 @@
+"""How Oli and its surroundings are drawn, in the viewer and in videos. Nothing here is simulated."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+
+from oli import InputError, robot
+
+SHELL, DARK, GLOW = (0.88, 0.89, 0.91, 1), (0.16, 0.17, 0.2, 1), (0.2, 0.75, 1, 1)
+GHOST, ARROW = (0.1, 0.55, 0.95, 0.25), (1, 0.45, 0.1, 1)
+
+# Limbs are the left ones. A box or an ellipsoid is its centre and half sizes; the others, two ends and a radius.
+# fmt: off
+SHAPES: list[tuple] = [
+    ("base",           "capsule",   SHELL, (0.01, -0.06, 0.04),    (0.01, 0.06, 0.04),     0.072),
+    ("base",           "ellipsoid", DARK,  (0.008, 0, -0.005),     (0.068, 0.11, 0.08)),
+    ("waist_yaw",      "capsule",   DARK,  (0, 0, 0),              (0, 0, 0.09),           0.066),
+    ("waist_pitch",    "ellipsoid", DARK,  (0, 0, 0.11),           (0.085, 0.108, 0.125)),
+    ("waist_pitch",    "ellipsoid", SHELL, (0.002, 0, 0.205),      (0.104, 0.132, 0.158)),
+    ("waist_pitch",    "capsule",   SHELL, (0, -0.062, 0.268),     (0, 0.062, 0.268),      0.098),
+    ("waist_pitch",    "capsule",   GLOW,  (0.096, -0.035, 0.285), (0.096, 0.035, 0.285),  0.006),
+    ("head_yaw",       "cylinder",  DARK,  (0, 0, -0.04),          (0, 0, 0.06),           0.034),
+    ("head_pitch",     "ellipsoid", SHELL, (0.005, 0, 0.075),      (0.088, 0.077, 0.098)),
+    ("head_pitch",     "ellipsoid", DARK,  (0.036, 0, 0.075),      (0.066, 0.066, 0.068)),
+    ("head_pitch",     "capsule",   GLOW,  (0.092, -0.024, 0.088), (0.092, 0.024, 0.088),  0.008),
+    ("hip_pitch",      "capsule",   DARK,  (0, -0.01, -0.005),     (-0.01, 0, -0.08),      0.056),
+    ("hip_roll",       "capsule",   SHELL, (0.005, 0, -0.02),      (0.003, 0, -0.13),      0.068),
+    ("hip_yaw",        "ellipsoid", SHELL, (0.004, 0, 0.01),       (0.074, 0.069, 0.21)),
+    ("knee",           "cylinder",  DARK,  (0, -0.047, 0),         (0, 0.047, 0),          0.049),
+    ("knee",           "ellipsoid", SHELL, (-0.002, 0, -0.16),     (0.059, 0.053, 0.165)),
+    ("knee",           "capsule",   SHELL, (0.012, 0, -0.06),      (0.002, 0, -0.335),     0.034),
+    ("ankle_pitch",    "cylinder",  DARK,  (0, -0.034, 0),         (0, 0.034, 0),          0.032),
+    ("ankle_roll",     "ellipsoid", SHELL, (0.018, 0, -0.036),     (0.128, 0.047, 0.027)),
+    ("ankle_roll",     "box",       DARK,  (0.018, 0, -0.0535),    (0.085, 0.047, 0.01)),
+    ("ankle_roll",     "cylinder",  DARK,  (0.103, 0, -0.0635),    (0.103, 0, -0.0435),    0.047),
+    ("ankle_roll",     "cylinder",  DARK,  (-0.067, 0, -0.0635),   (-0.067, 0, -0.0435),   0.047),
+    ("shoulder_pitch", "cylinder",  DARK,  (0, -0.03, 0),          (0, 0.04, 0),           0.048),
+    ("shoulder_roll",  "ellipsoid", SHELL, (0, 0, -0.008),         (0.06, 0.054, 0.068)),
+    ("shoulder_roll",  "capsule",   DARK,  (0, 0, -0.03),          (0, 0, -0.13),          0.034),
+    ("shoulder_yaw",   "ellipsoid", SHELL, (0, 0, -0.005),         (0.047, 0.045, 0.105)),
+    ("elbow",          "cylinder",  DARK,  (0, -0.036, 0),         (0, 0.036, 0),          0.036),
+    ("elbow",          "ellipsoid", SHELL, (0, 0, -0.088),         (0.042, 0.041, 0.09)),
+    ("wrist_pitch",    "capsule",   DARK,  (0, 0, 0),              (0, 0, -0.065),         0.025),
+    ("wrist_roll",     "ellipsoid", DARK,  (0, 0, -0.068),         (0.04, 0.021, 0.072)),
+    ("wrist_roll",     "capsule",   DARK,  (0.02, -0.005, -0.03),  (0.046, -0.02, -0.08),  0.011),
+]
+# fmt: on
+
+
+class Shot(NamedTuple):
+    """What one picture shows."""
+
+    qpos: np.ndarray
+    caption: str
+    command: np.ndarray | None = None  # forward m/s, leftward m/s and rad/s
+    ghost: np.ndarray | None = None  # the reference's qpos
+
+
+def build_model(meshes: Path | None) -> mujoco.MjModel:
+    spec = robot.build_spec()
+    for foot in robot.FEET:
+        spec.geom(f"{foot}_sole").group = 3  # hidden
+    spec.add_material(name="robot", specular=0.3, shininess=0.5)
+    add_surroundings(spec)
+    if meshes is None:
+        add_shapes(spec)
+        return spec.compile()
+    for link in robot.LINKS["link"].tolist():
+        file = meshes / f"{link.replace('head', 'neck')}_link.STL"
+        if not file.is_file():
+            raise InputError(f"--meshes {meshes}: {file.name} is not there; name LimX's folder meshes/HU_D04_01")
+        spec.add_mesh(name=link, file=str(file.resolve()))
+        add_geom(spec, link, "mesh", DARK if "head" in link else SHELL, meshname=link)
+    try:
+        return spec.compile()
+    except ValueError as error:
+        raise InputError(f"--meshes {meshes}: MuJoCo cannot read one ({error}); copy them again") from None
+
+
+def add_geom(spec: mujoco.MjSpec, link: str, kind: str, colour: tuple, **form: object) -> None:
+    look = {"type": getattr(mujoco.mjtGeom, f"mjGEOM_{kind.upper()}"), "rgba": colour, "material": "robot"}
+    spec.body(f"{link}_link").add_geom(contype=0, conaffinity=0, **look, **form)
+
+
+def add_shapes(spec: mujoco.MjSpec) -> None:
+    for part, kind, colour, first, second, *radius in SHAPES:
+        for link in [name for name in (part, f"left_{part}", f"right_{part}") if name in robot.LINKS["link"]]:
+            ends = np.multiply([first, second], [1, -1 if link.startswith("right") else 1, 1])
+            form = {"fromto": ends.ravel(), "size": [*radius, 0, 0]} if radius else {"pos": ends[0], "size": second}
+            add_geom(spec, link, kind, colour, **form)
+
+
+def add_surroundings(spec: mujoco.MjSpec) -> None:
+    sky = {"type": mujoco.mjtTexture.mjTEXTURE_SKYBOX, "builtin": mujoco.mjtBuiltin.mjBUILTIN_GRADIENT}
+    spec.add_texture(name="sky", rgb1=(0.55, 0.66, 0.8), rgb2=(0.95, 0.96, 0.98), width=32, height=192, **sky)
+    tiles = {"type": mujoco.mjtTexture.mjTEXTURE_2D, "builtin": mujoco.mjtBuiltin.mjBUILTIN_CHECKER}
+    spec.add_texture(name="tiles", rgb1=(0.5, 0.55, 0.61), rgb2=(0.45, 0.5, 0.56), width=256, height=256, **tiles)
+    floor = spec.add_material(name="floor", texuniform=True, texrepeat=(2, 2), specular=0)  # tiles of half a metre
+    floor.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "tiles"
+    spec.geom("floor").material = "floor"
+    # The sun travels with the robot, because shadows are drawn only near it.
+    sun = {"type": mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, "mode": mujoco.mjtCamLight.mjCAMLIGHT_TRACK}
+    spec.body("base_link").add_light(pos=(1.5, -1, 3), dir=(-1.5, 1, -3), diffuse=[0.5] * 3, specular=[0.2] * 3, **sun)
+    spec.visual.headlight.ambient, spec.visual.headlight.diffuse = [0.3] * 3, [0.35] * 3
+    spec.visual.quality.shadowsize, spec.visual.rgba.haze = 2048, (0.75, 0.81, 0.89, 1)
+    spec.visual.quality.numslices, spec.visual.quality.numstacks = 20, 12  # without a GPU, triangles are the cost
+    spec.stat.extent, spec.visual.map.shadowclip, spec.visual.global_.fovy = 2, 1.2, 32
+
+
+def pose(model: mujoco.MjModel, data: mujoco.MjData, qpos: np.ndarray) -> None:
+    data.qpos = qpos
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_comPos(model, data)
+    mujoco.mj_camlight(model, data)
+
+
+def place_camera(camera: mujoco.MjvCamera) -> None:
+    camera.type, camera.azimuth, camera.elevation, camera.distance = mujoco.mjtCamera.mjCAMERA_FREE, 130, -12, 3.9
+
+
+def follow(camera: mujoco.MjvCamera, shot: Shot) -> None:
+    """Keep the robot, and its ghost, in the middle. The height stays, or the floor would bob with each step."""
+    ghost = shot.qpos if shot.ghost is None else shot.ghost
+    camera.lookat = *(shot.qpos[:2] + ghost[:2]) / 2, 0.82
+
+
+def add_extras(scene: mujoco.MjvScene, model: mujoco.MjModel, spare: mujoco.MjData, shot: Shot) -> None:
+    """Add the ghost and the command to a scene."""
+    if shot.ghost is not None:
+        first = scene.ngeom
+        pose(model, spare, shot.ghost)
+        mujoco.mjv_addGeoms(
+            model, spare, mujoco.MjvOption(), mujoco.MjvPerturb(), mujoco.mjtCatBit.mjCAT_DYNAMIC, scene
+        )
+        for geom in scene.geoms[first : scene.ngeom]:
+            geom.rgba, geom.transparent, geom.category = GHOST, 1, mujoco.mjtCatBit.mjCAT_DECOR  # which has no shadow
+    if shot.command is not None and shot.command.any():
+        add_arrow(scene, shot.qpos, shot.command)
+
+
+def heading(qpos: np.ndarray) -> float:
+    w, x, y, z = qpos[3:7]
+    return np.arctan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
+
+
+def add_arrow(scene: mujoco.MjvScene, qpos: np.ndarray, command: np.ndarray) -> None:
+    """On the floor, in complex numbers: the path that the command asks for, or an arc for a turn on the spot."""
+    velocity, turn = complex(*command[:2]), np.exp(1j * command[2] * np.linspace(0, 1, 12))
+    if velocity:  # one second of it, from where the feet no longer hide it
+        path = 0.25 * velocity / abs(velocity) + np.cumsum(velocity * turn) / len(turn)
+    else:
+        path = 0.45 * turn**2 / turn[-1]
+    path = complex(*qpos[:2]) + path * np.exp(1j * heading(qpos))
+    back = 0.11 * np.exp(1j * np.angle(path[-2] - path[-1]))
+    barbs = [(path[-1], path[-1] + back * np.exp(1j * angle)) for angle in (-0.55, 0.55)]
+    for ends in [*zip(path, path[1:]), *barbs]:
+        geom, capsule = scene.geoms[scene.ngeom], mujoco.mjtGeom.mjGEOM_CAPSULE
+        mujoco.mjv_initGeom(geom, capsule, np.zeros(3), np.zeros(3), np.eye(3).ravel(), np.array(ARROW, np.float32))
+        mujoco.mjv_connector(geom, capsule, 0.016, *(np.array([end.real, end.imag, 0.016]) for end in ends))
+        scene.ngeom += 1
