@@ -1,9 +1,13 @@
 import os
+import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from oli import robot
 from oli.sim import is_installed
+from oli_tools import cli
 
 
 @pytest.fixture(scope="session")
@@ -18,3 +22,53 @@ def reference_data():
 def sim_name():
     """The simulator of this virtual environment."""
     return "isaac" if is_installed("isaac") else "mujoco"
+
+
+@pytest.fixture(scope="session")
+def head_clips(tmp_path_factory):
+    """Two CSV files of 31 and 16 frames, in which the robot stands, and nods or shakes its head."""
+    folder = tmp_path_factory.mktemp("clips")
+    for name, joint, frames in (("nod", "head_pitch", 31), ("shake", "head_yaw", 16)):
+        rows = np.tile([0, 0, robot.STANDING_HEIGHT, 0, 0, 0, 1, *robot.HOME], (frames, 1))
+        rows[:, 7 + robot.JOINTS.index(joint)] = np.linspace(0, 0.3, frames)
+        np.savetxt(folder / f"{name}.csv", rows, delimiter=",")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_runs(tmp_path_factory, head_clips, sim_name):
+    """A run of two tiny iterations for each task. Copy one before changing it."""
+    import ppo
+
+    runs, handlers = {}, {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    for task, clips in (("velocity", []), ("mimic", ["--motions", str(head_clips), "--motion-fps", "50"])):
+        flags = f"--task {task} --sim {sim_name} --num-envs 4 --num-steps 4 --total-timesteps 32 --encoder 16".split()
+        runs[task] = ppo.train(ppo.parse_args([*flags, *clips, "--run-dir", str(tmp_path_factory.mktemp(task))]))
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+    return runs
+
+
+@pytest.fixture
+def oli(capsys):
+    """Runs the `oli` command, and returns what it printed."""
+
+    def run(*args):
+        capsys.readouterr()
+        cli.main([str(arg) for arg in args])
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def refusal(oli):
+    """Runs an `oli` command that must end with one line and a failing status, and returns the line."""
+
+    def run(*args):
+        with pytest.raises(SystemExit) as stop:
+            oli(*args)
+        assert stop.value.code.startswith("error: ") and "\n" not in stop.value.code
+        return stop.value.code
+
+    return run

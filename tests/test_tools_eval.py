@@ -1,0 +1,160 @@
+"""`oli eval`, the trials that it runs, and the simulator with linkages."""
+
+import json
+from functools import partial
+
+import mujoco
+import numpy as np
+import pytest
+import torch
+
+import oli_envs
+from oli import robot, sim_linkage
+from oli.sim import Worlds, make_sim
+from oli_tools import evaluate
+from oli_tools.policy import open_policy
+from oli_tools.trials import CPU, Delayed, Imitating, Walking
+
+AIRBORNE = torch.tensor(np.array([[0, 0, 3, 1, 0, 0, 0, *robot.HOME]])).float()
+ONE = torch.ones(1, dtype=torch.bool)
+NOMINAL = Worlds(*(torch.tensor(np.array([x])).float() for x in (robot.MASS, robot.KP, robot.KD, 1.0)))
+
+
+@pytest.fixture
+def make(sim_name):
+    return partial(make_sim, sim_name)
+
+
+@pytest.fixture
+def mjcf(reference_data):
+    return reference_data / "limx/xml/HU_D04_01.xml"
+
+
+def episode(error, action):
+    return {"fell": np.zeros(len(error), bool), "error": error, "action": action}
+
+
+def test_sway_and_the_start_are_no_error():
+    t = np.arange(250)[:, None] / 50
+    error = np.sin(2 * np.pi * t) + 9 * (t < 2) + [0.03, -0.04, -0.2]
+    row = evaluate.figures(episode(error, np.zeros((250, 31))), 50, walks=True)
+    assert (row["seconds"], row["velocity_error"], row["yaw_rate_error"]) == pytest.approx((5, 0.05, 0.2))
+
+
+@pytest.mark.parametrize("rate", [50, 100])
+def test_smoothness_of_a_steady_acceleration(rate):
+    t = np.arange(3 * rate)[:, None] / rate
+    row = evaluate.figures(episode(np.zeros((len(t), 3)), 0.5 * 7 * t**2 / robot.ACTION_SCALE), rate, walks=True)
+    assert row["target_acceleration"] == pytest.approx(7)
+    assert row["action_smoothness"] == pytest.approx(np.square(7 / rate**2 / robot.ACTION_SCALE).sum())
+
+
+def test_a_fall_ends_a_trial_and_has_no_errors(tiny_runs, oli, sim_name):
+    flags = ["eval", tiny_runs["velocity"], "--sim", sim_name, "--commands", 0.5, 0, 0, "--payload", 100]
+    report = json.loads(oli(*flags, "--json"))
+    (row,) = report["trials"]
+    assert row == {"name": "0.5 0 0", "fell": True, "seconds": row["seconds"]} and row["seconds"] < 2
+    assert (report["falls"], report["mean"], report["conditions"]["payload"]) == (1, {}, 100)
+    assert oli(*flags).split()[-9:] == f"{row['seconds']:.1f} fell 1 of 1 trials ended in a fall".split()[-9:]
+
+
+def test_a_run_and_its_export_score_alike(tiny_runs, tmp_path, oli, sim_name):
+    oli("export", tiny_runs["mimic"], tmp_path)
+    run, export = (json.loads(oli("eval", x, "--sim", sim_name, "--json")) for x in (tiny_runs["mimic"], tmp_path))
+    assert run["trials"] == export["trials"]
+    assert [(row["name"], row["seconds"]) for row in run["trials"]] == [("nod", 0.6), ("shake", 0.3)]
+    assert list(run["mean"]) == list(evaluate.COLUMNS)
+    assert 0 < run["mean"]["joint_position_error"] < 0.1
+    assert f"{run['mean']['feet_distance_error']:.3f}" in oli("eval", tmp_path, "--sim", sim_name).splitlines()[-2]
+
+
+@pytest.mark.parametrize("flag", [("--payload", 10), ("--friction", 0.01), ("--delay-ms", 30)])
+def test_each_condition_reaches_the_physics(flag, tiny_runs, oli, sim_name):
+    flags = ["eval", tiny_runs["mimic"], "--sim", sim_name, "--json", "--seconds", 0.2]
+    assert json.loads(oli(*flags))["mean"] != json.loads(oli(*flags, *flag))["mean"]
+
+
+def test_pushes_come_from_each_side_in_turn(tiny_runs, make, monkeypatch):
+    trial = Walking(open_policy(tiny_runs["velocity"]), np.zeros((1, 3)), make=make)
+    trial.push(0, 2)
+    assert trial.act()["error"][0, 1] == pytest.approx(2, abs=0.6)
+    pushes = []
+    monkeypatch.setattr(trial, "push", lambda *velocity: pushes.append(velocity))
+    monkeypatch.setattr(trial, "act", lambda: {"done": np.zeros(1, bool)})
+    evaluate.first_episodes(trial, 500, push=0.5)
+    assert pushes == [(0, 0.5), (0.5, 0), (0, -0.5)]
+
+
+def test_a_clip_outlasts_trainings_time_limit(tiny_runs, make, monkeypatch):
+    monkeypatch.setattr(oli_envs, "EPISODE_SECONDS", 0.1)
+    episodes = evaluate.first_episodes(Imitating(open_policy(tiny_runs["mimic"]), make=make), 99, push=0)
+    assert [len(x["done"]) for x in episodes] == [30, 15]
+
+
+@pytest.mark.parametrize("ticks", [0, 7, 30])
+def test_a_delay_is_exact(ticks, make):
+    target, plain = AIRBORNE[:, 7:] + 0.1, make(NOMINAL, 0.001, 1, CPU)
+    plain.set_state(ONE, AIRBORNE, torch.zeros(1, 37))
+    expected = [plain.step(AIRBORNE[:, 7:] if tick < ticks else target) for tick in range(40)][-1]
+    late = Delayed(make, ticks, NOMINAL, 0.001, 20, CPU)
+    late.set_state(ONE, AIRBORNE, torch.zeros(1, 37))
+    late.step(target)
+    torch.testing.assert_close(late.step(target), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--push -1", "--payload -50", "--friction nan", "--delay-ms -1", "--seconds 2", "--commands inf 0 0"],
+)
+def test_a_bad_value_is_named(flags, tiny_runs, refusal):
+    assert " ".join(flags.split()[:2]) + ": must be from" in refusal("eval", tiny_runs["velocity"], *flags.split())
+
+
+def test_flags_that_do_not_go_together(tiny_runs, refusal):
+    assert "--commands is for walking" in refusal("eval", tiny_runs["mimic"], "--commands", 0, 0, 0)
+    assert "leave out --sim isaac" in refusal("eval", tiny_runs["mimic"], "--sim", "isaac", "--model", "oli.xml")
+
+
+def test_a_wrong_model(tiny_runs, tmp_path, refusal):
+    file = tmp_path / "model.xml"
+    assert "No such file" in refusal("eval", tiny_runs["mimic"], "--model", file)
+    for text, cause in {"<mujoco><worl": "MuJoCo cannot read it", "<mujoco/>": "lacks base_link"}.items():
+        file.write_text(text)
+        assert cause in refusal("eval", tiny_runs["mimic"], "--model", file)
+
+
+def test_a_model_without_linkages_runs_too(tiny_runs, tmp_path, oli):
+    spec = robot.build_spec()
+    for motor in spec.actuators:
+        motor.set_to_motor()
+    (tmp_path / "serial.xml").write_text(spec.to_xml())
+    report = json.loads(oli("eval", tiny_runs["mimic"], "--model", tmp_path / "serial.xml", "--json"))
+    assert report["falls"] == 0 and 0 < report["mean"]["joint_position_error"] < 0.1
+
+
+def test_the_loops_are_closed_after_set_state(mjcf):
+    sim, rng = sim_linkage.Simulator(mjcf, NOMINAL, 0.001, 1, CPU), np.random.default_rng(0)
+    model, data, *_ = sim.worlds[0]
+    for _ in range(20):
+        qpos, qvel = AIRBORNE.clone(), torch.tensor(rng.normal(size=(1, 37))).float()
+        qpos[0, 7:] = torch.tensor(rng.uniform(robot.LOWER, robot.UPPER) * 0.4)  # the rods do not reach the corners
+        sim.set_state(ONE, qpos, qvel)
+        mujoco.mj_forward(model, data)
+        assert data.ne == 18 and np.abs([data.efc_pos[:18], data.efc_vel[:18]]).max() < 1e-6
+        np.testing.assert_allclose(data.qpos[sim.positions], qpos[0], atol=1e-6)
+
+
+def test_the_linkages_follow_serial_targets_and_heal(mjcf):
+    sim = sim_linkage.Simulator(mjcf, NOMINAL, 0.001, 500, CPU)
+    sim.set_state(ONE, AIRBORNE, torch.full((1, 37), torch.nan))
+    assert sim.step(AIRBORNE[:, 7:])[1].isnan().all()
+    sim.set_state(ONE, AIRBORNE, torch.zeros(1, 37))
+    offsets = {"ankle_pitch": -0.2, "ankle_roll": 0.15, "waist_roll": -0.1, "waist_pitch": 0.2}
+    target = AIRBORNE[:, 7:] + torch.tensor(robot.per_joint(offsets)).float()
+    torch.testing.assert_close(sim.step(target)[0][:, 7:], target, atol=0.02, rtol=0)
+
+
+def test_limxs_policy_walks_on_limxs_model(reference_data, mjcf, oli):
+    flags = ["--model", mjcf, "--commands", 0.5, 0, 0.3, "--seconds", 4, "--json"]
+    mean = json.loads(oli("eval", reference_data / "limx/walk_controller", *flags))["mean"]
+    assert mean["velocity_error"] < 0.05 and mean["yaw_rate_error"] < 0.05

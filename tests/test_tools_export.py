@@ -1,0 +1,216 @@
+"""The `oli` command, the opening of a policy's folder, and `oli export`."""
+
+import errno
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+import yaml
+
+import oli_envs
+from oli_tools import controller
+from oli_tools.policy import open_policy
+
+# Where each block of 31 joints starts, counted by hand from the controller's frames.
+JOINT_BLOCKS = {"velocity": [102 * frame + 9 + 31 * i for frame in range(5) for i in range(3)]}
+JOINT_BLOCKS["mimic"] = [6, 37, 68, 99, 130]
+
+
+@pytest.fixture
+def run(tiny_runs, tmp_path):
+    return shutil.copytree(tiny_runs["velocity"], tmp_path / "run")
+
+
+@pytest.fixture
+def exported(tiny_runs, tmp_path, oli):
+    oli("export", tiny_runs["mimic"], tmp_path / "out")
+    return tmp_path / "out"
+
+
+def swap_head(x, starts):
+    x = x.copy()
+    for start in starts:
+        x[:, [start + 15, start + 16]] = x[:, [start + 16, start + 15]]
+    return x
+
+
+def contents(folder):
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def edit(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
+def test_help_imports_no_verb():
+    code = "import sys, oli_tools.cli as c; c.main([]); assert not {'numpy', 'mujoco', 'torch'} & set(sys.modules)"
+    assert "retarget" in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+
+
+def test_an_unknown_verb_lists_the_verbs(refusal):
+    assert "play, eval, export, retarget, plot" in refusal("train")
+
+
+@pytest.mark.parametrize("task", ["velocity", "mimic"])
+def test_the_graph_is_the_runs_with_the_head_swapped(task, tiny_runs, tmp_path, oli):
+    oli("export", tiny_runs[task], tmp_path)
+    own = onnxruntime.InferenceSession(tiny_runs[task] / "policy.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "policy/default/policy.onnx")
+    width = {"velocity": 510, "mimic": 168}[task]
+    assert [x.shape for x in (*session.get_inputs(), *session.get_outputs())] == [[1, width], [1, 31]]
+    onnx.checker.check_model(tmp_path / "policy/default/policy.onnx", full_check=True)
+
+    x = np.random.default_rng(0).normal(size=(1, width)).astype(np.float32)
+    expected = own.run(None, {"obs": x})[0]
+    actions = session.run(None, {"obs": swap_head(x, JOINT_BLOCKS[task])})[0]
+    np.testing.assert_allclose(swap_head(actions, [0]), expected, atol=1e-5)
+    np.testing.assert_allclose(open_policy(tmp_path)(x), expected, atol=1e-5)
+
+
+def test_clips_are_in_the_stated_order(exported, tiny_runs):
+    params = yaml.safe_load((exported / "mimic_param.yaml").read_text())["HumanoidRobotCfg"]
+    assert params["joint_names"][15:17] == ["head_pitch_joint", "head_yaw_joint"]
+    assert params["control"]["decimation"] == 20
+    nod = np.load(exported / "clips/nod.npy")
+    assert nod.shape == (31, 69)
+    np.testing.assert_allclose(nod[-1, [15, 16, 46, 47, 62]], [0.3, 0, 0.5, 0, 0.9], atol=1e-5)
+    np.testing.assert_array_equal(*(open_policy(folder).references["nod"] for folder in (exported, tiny_runs["mimic"])))
+
+
+def test_the_settings_are_limxs(run, tmp_path, oli, reference_data):
+    def leaves(tree, path=""):
+        branches = (leaves(x, key) if isinstance(x, dict) else {f"{path}/{key}": x} for key, x in tree.items())
+        return {key: x for branch in branches for key, x in branch.items()}
+
+    oli("export", run, tmp_path / "out")
+    folders = tmp_path / "out", reference_data / "limx/walk_controller"
+    ours, theirs = (leaves(yaml.safe_load((folder / "walk_param.yaml").read_text())) for folder in folders)
+    differing = {key.split("/")[1] for key in theirs if ours[key] != theirs[key]}
+    assert differing == {"decimation", "max_vz", "height_measurements", "gait_freq"}
+
+
+def test_the_joystick_stays_within_the_trained_commands(run, tmp_path, oli, sim_name):
+    oli("export", run, tmp_path / "out")
+    control = yaml.safe_load((tmp_path / "out/walk_param.yaml").read_text())["HumanoidRobotCfg"]["control"]
+    env = oli_envs.make_env("velocity", "quick", sim_name, 50, torch.device("cpu"))
+    drawn = torch.cat([env.draw_command() for _ in range(200)]).numpy()
+    np.testing.assert_allclose([drawn.min(0), drawn.max(0)], controller.COMMAND_RANGE, atol=0.02)
+    limits = [control[key] for key in ("max_vx", "max_vy", "max_vz")]
+    np.testing.assert_allclose(limits, np.minimum(-drawn.min(0), drawn.max(0)), atol=0.02)
+
+
+@pytest.mark.parametrize("name", ["no", "007", "a: [b] #c"])
+def test_a_runs_name_stays_text(name, run, tmp_path, oli):
+    oli("export", run.rename(tmp_path / name), tmp_path / "out")
+    assert yaml.safe_load((tmp_path / "out/walk_param.yaml").read_text())["source"]["run"] == name
+
+
+def test_exporting_again_replaces_only_the_export(exported, tiny_runs, head_clips, oli):
+    users = {"notes.txt": b"mine", "clips/own.npy": b"mine too"}
+    for name, content in users.items():
+        (exported / name).write_bytes(content)
+    oli("export", tiny_runs["mimic"], exported, "--motions", head_clips / "shake.csv", "--motion-fps", 25)
+    assert sorted(file.stem for file in (exported / "clips").iterdir()) == ["own", "shake"]
+    assert len(np.load(exported / "clips/shake.npy")) == 31
+    oli("export", tiny_runs["velocity"], exported)
+    assert set(contents(exported)) == {*users, "walk_param.yaml", "policy/default/policy.onnx", "oli_export.sha256"}
+    assert contents(exported).items() >= users.items()
+
+
+@pytest.mark.parametrize("name", ["mimic_param.yaml", "walk_param.yaml", "policy/default/policy.onnx", "clips/nod.npy"])
+def test_a_users_file_is_not_overwritten(name, exported, tiny_runs, refusal):
+    (exported / name).write_text("mine")
+    before = contents(exported)
+    assert f"{name} is not as an export left it" in refusal("export", tiny_runs["mimic"], exported)
+    assert contents(exported) == before
+
+
+def test_a_full_disk_leaves_the_earlier_export(exported, run, refusal, monkeypatch):
+    def full(*args):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = contents(exported)
+    monkeypatch.setattr(Path, "write_bytes", full)
+    assert "No space left" in refusal("export", run, exported)
+    assert contents(exported) == before
+
+
+@pytest.mark.parametrize("verb", [["export", "out"], ["eval"], ["play"], ["plot", "--out", "out.png"]])
+def test_a_wrong_folder(verb, tmp_path, refusal):
+    assert "holds no args.json" in refusal(verb[0], tmp_path, *verb[1:])
+    assert "no such folder" in refusal(verb[0], tmp_path / "typo", *verb[1:])
+
+
+@pytest.mark.parametrize("kept", [0, 0.5])
+@pytest.mark.parametrize("name", ["args.json", "policy.onnx", "clips.npz", "mimic_param.yaml", "clips/nod.npy"])
+def test_a_cut_off_file(name, kept, tiny_runs, exported, tmp_path, refusal):
+    folder = exported if (exported / name).exists() else shutil.copytree(tiny_runs["mimic"], tmp_path / "run")
+    content = (folder / name).read_bytes()
+    (folder / name).write_bytes(content[: int(kept * len(content))])
+    assert refusal("eval", folder).startswith(f"error: {folder / name}")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"format": 2}, "has format 2 and this oli reads 1"),
+        ({"control_rate": 60}, "runs at 60 Hz"),
+        (
+            {"layout": {"frame": {"clock": 2}, "history": 3}},
+            "takes 3 x (clock 2), but the velocity task gives 5 x (ang",
+        ),
+    ],
+)
+def test_a_run_that_the_tools_would_run_wrongly(change, cause, run, refusal):
+    (run / "args.json").write_text(json.dumps(json.loads((run / "args.json").read_text()) | change))
+    assert cause in refusal("eval", run)
+
+
+def test_inputs_that_the_controller_lacks_are_not_exported(run, tmp_path, refusal, monkeypatch):
+    edit(run / "args.json", '"gravity"', '"velocity"')
+    inputs = [name.replace("gravity", "velocity") for name in oli_envs.Velocity.actor_inputs]
+    monkeypatch.setattr(oli_envs.Velocity, "actor_inputs", inputs)
+    assert "the controller gives 5 x (angular_velocity 3, gravity 3" in refusal("export", run, tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("139.41", "150.0", "published kp only"),
+        ("dof_vel: 0.05", "dof_vel: 0.1", "published dof_vel only"),
+        ("observations_size: 168", "observations_size: 170", "takes 1 x (unknown 170)"),
+        ("head_yaw", "head_pitch", "a key is missing or wrong"),
+        ("decimation: 20", "decimation: 0", "a key is missing or wrong"),
+    ],
+)
+def test_a_controller_that_the_tools_would_run_wrongly(old, new, cause, exported, refusal):
+    edit(exported / "mimic_param.yaml", old, new)
+    assert cause in refusal("eval", exported)
+
+
+def test_an_export_without_clips(exported, refusal):
+    shutil.rmtree(exported / "clips")
+    assert "holds no clip" in refusal("eval", exported)
+
+
+def test_a_wrong_graph(run, tiny_runs, refusal):
+    model = onnx.load(run / "policy.onnx")
+    for weights in model.graph.initializer:
+        weights.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights) * np.nan, weights.name))
+    onnx.save(model, run / "policy.onnx")
+    assert "not finite" in refusal("eval", run)
+    shutil.copy(tiny_runs["mimic"] / "policy.onnx", run)
+    assert "maps [168] to [31], and velocity needs [510]" in refusal("eval", run)
+
+
+def test_flags_for_clips_need_clips(tiny_runs, head_clips, tmp_path, refusal):
+    assert "is a walking policy" in refusal("export", tiny_runs["velocity"], tmp_path, "--motions", head_clips)
+    assert "give that too" in refusal("export", tiny_runs["mimic"], tmp_path, "--motion-fps", 30)

@@ -1,0 +1,209 @@
+"""`oli play`. The tests that draw run it as a process of its own, with one kind of OpenGL context."""
+
+import ctypes.util
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+import weakref
+from collections import deque
+from types import SimpleNamespace
+
+import imageio.v3 as iio
+import mujoco
+import numpy as np
+import pytest
+
+from oli import robot
+from oli_tools import play, scene, screens
+from oli_tools.policy import open_policy
+
+STANDING = np.array([0, 0, robot.STANDING_HEIGHT, 1, 0, 0, 0, *robot.HOME])
+PLAIN = {name: value for name, value in os.environ.items() if name not in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL")}
+needs_egl = pytest.mark.skipif(not ctypes.util.find_library("EGL"), reason="needs libegl1, libgl1 and libgl1-mesa-dri")
+needs_x = pytest.mark.skipif(not all(map(shutil.which, ["xvfb-run", "xdotool"])), reason="needs xvfb and xdotool")
+
+
+@pytest.fixture
+def shots(oli, monkeypatch):
+    """Runs `oli play --video`, and returns the shots that it would draw."""
+
+    def run(*args):
+        taken = []
+        monkeypatch.setattr(screens, "write_video", lambda model, shots, *rest: taken.extend(shots))
+        oli("play", *args, "--video", "unused.mp4")
+        return taken
+
+    return run
+
+
+def extras(shot):
+    model = scene.build_model(None)
+    view = mujoco.MjvScene(model, 500)
+    scene.add_extras(view, model, mujoco.MjData(model), shot)
+    return np.array([geom.pos for geom in view.geoms[: view.ngeom]])
+
+
+def test_keys_steer_within_the_trained_range(tiny_runs):
+    keys = deque()
+    walk = play.walk(open_policy(tiny_runs["velocity"]), [(0.6, 0, 0)], keys)
+    keys.extend([ord("A"), play.DOWN, play.COMMA, play.RIGHT])
+    assert next(walk).command.tolist() == [0.5, 0.1, -0.2]
+    keys.extend([play.SPACE] + [play.UP] * 20)
+    assert [next(walk).command.tolist() for _ in range(2)] == [[1, 0, 0]] * 2
+
+
+def test_the_policy_gets_the_shown_command(tiny_runs, shots, monkeypatch):
+    seen = []
+    monkeypatch.setattr(play.Policy, "__call__", lambda _, x: seen.append(x[0, 6:9]) or np.zeros((1, 31), np.float32))
+    shown = shots(tiny_runs["velocity"], "--seconds", play.TOUR_SECONDS + 0.1)
+    np.testing.assert_allclose([shown[0].command, shown[-1].command], play.TOUR[:2])
+    np.testing.assert_allclose([seen[1], seen[-1]], play.TOUR[:2])
+
+
+def test_keys_choose_the_clip():
+    keys = deque()
+    playlist = play.playlist(["a", "b", "c"], itertools.repeat, keys, once=False)
+    names = []
+    for key in (play.RIGHT, play.UP, play.LEFT, play.LEFT, play.UP):
+        names.append(next(playlist))
+        keys.append(key)
+    assert names == ["a", "b", "b", "a", "c"]
+
+
+def test_a_video_shows_each_clip_once_with_its_ghost(tiny_runs, shots):
+    shown = shots(tiny_runs["mimic"])
+    assert [shot.caption for shot in shown] == ["nod"] * 30 + ["shake"] * 15
+    np.testing.assert_allclose(shown[0].ghost[2:], shown[0].qpos[2:], atol=0.01)
+    assert shown[29].ghost[7 + robot.JOINTS.index("head_pitch")] == pytest.approx(0.29)
+    assert {shot.caption for shot in shots(tiny_runs["mimic"], "--clip", "shake")} == {"shake"}
+
+
+def test_a_bare_clip_plays_at_its_own_speed(head_clips, shots):
+    assert len(shots(head_clips / "nod.csv", "--motion-fps", 30)) == 51
+    assert len(shots("--bare", "--motions", head_clips, "--motion-fps", 50)) == 47
+
+
+@pytest.mark.parametrize("rate", [10, 50, 100])
+def test_shots_play_in_real_time(rate):
+    assert len(list(screens.at_rate(iter(range(2 * rate)), rate, 25))) == 50
+
+
+def test_the_arrow_points_where_the_command_does():
+    facing_y = np.concatenate([[5, 0, 0.9, 0.5**0.5, 0, 0, 0.5**0.5], robot.HOME])
+    x, y, _ = extras(scene.Shot(facing_y, "", command=np.array([1.0, 0, 0])))[-3]
+    assert x == pytest.approx(5) and y > 1
+    assert extras(scene.Shot(STANDING, "", command=np.array([0, 0, 1.0])))[-3][1] > 0.2  # it ends on the left
+
+
+def test_the_ghost_is_a_whole_robot_at_its_own_place():
+    places = extras(scene.Shot(STANDING, "", ghost=STANDING + 3 * np.eye(38)[0]))
+    assert len(places) > len(scene.SHAPES)
+    np.testing.assert_allclose(places[:, :2].mean(0), [3, 0], atol=0.05)
+
+
+def test_limxs_meshes(reference_data):
+    assert scene.build_model(reference_data / "limx/meshes/HU_D04_01").nmesh == 32
+
+
+def test_wrong_meshes(tiny_runs, tmp_path, refusal):
+    assert "base_link.STL is not there" in refusal("play", tiny_runs["mimic"], "--meshes", tmp_path)
+    for link in robot.LINKS["link"]:
+        (tmp_path / f"{link.replace('head', 'neck')}_link.STL").write_text("cut off")
+    assert "MuJoCo cannot read one" in refusal("play", tiny_runs["mimic"], "--meshes", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("task", "flags", "cause"),
+    [
+        ("velocity", "--video out.avi", "must end in .mp4 or .gif"),
+        ("velocity", "--size 641 480", "--size 641: must be even"),
+        ("velocity", "--size 0 480", "--size 0: must be from"),
+        ("velocity", "--seconds 0", "--seconds 0: must be from"),
+        ("velocity", "--command nan 0 0", "--command nan: must be from"),
+        ("velocity", "--task mimic", "leave out --task mimic"),
+        ("velocity", "--clip nod", "leave out --clip"),
+        ("velocity", "--bare", "a bare clip has no policy"),
+        ("mimic", "--command 0 0 0", "leave out --command"),
+        ("mimic", "--clip wave", "choose from nod, shake"),
+    ],
+)
+def test_a_bad_flag_is_named(task, flags, cause, tiny_runs, refusal, monkeypatch):
+    monkeypatch.setattr(screens, "open_window", lambda *args: None)
+    assert cause in refusal("play", tiny_runs[task], *flags.split())
+
+
+def show(screen, *prefix, **environment):
+    """Runs `screen` on `shots`: a robot that walks off along x until the viewer reports a key."""
+    code = f"""
+import itertools, pathlib, sys, numpy as np
+from oli import InputError
+from oli_tools import scene, screens
+model, keys = scene.build_model(None), []
+model.vis.quality.shadowsize = model.vis.quality.offsamples = 0
+walk = (scene.Shot(model.key_qpos[0] + np.eye(38)[0] * i / 50, "") for i in itertools.count())
+shots = itertools.takewhile(lambda shot: not keys, walk)
+try:
+    {screen}
+except InputError as error:
+    sys.exit(str(error))
+print(keys)"""
+    command = [*prefix, sys.executable, "-c", code]
+    return subprocess.run(command, env=PLAIN | environment, capture_output=True, text=True, timeout=120)
+
+
+@needs_egl
+@pytest.mark.parametrize("suffix", [".mp4", ".gif"])
+def test_a_video_follows_the_robot_without_a_display(suffix, tmp_path):
+    file = tmp_path / "new" / f"video{suffix}"
+    result = show(
+        f"screens.write_video(model, itertools.islice(shots, 0, 500, 100), 25, pathlib.Path('{file}'), (80, 60))"
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    frames = iio.imread(file, index=None)[..., :3]
+    assert frames.shape == (5, 60, 80, 3)
+    white = frames[:, 25:].min(3) > 170  # below the sky, only the robot is
+    assert white[..., 30:50].any((1, 2)).all() and not white[..., :25].any()
+
+
+def test_frames_are_streamed(tmp_path, monkeypatch):
+    alive, counts = [], []
+
+    def pictures(model, shots, width, height):
+        for _ in shots:
+            alive.append(weakref.ref(frame := np.zeros((height, width, 3), np.uint8)))
+            counts.append(sum(ref() is not None for ref in alive))
+            yield frame
+
+    monkeypatch.setattr(screens, "pictures", pictures)
+    monkeypatch.setattr(screens, "open_gl", lambda *args: SimpleNamespace(free=lambda: None))
+    screens.write_video(None, iter(range(50)), 25, tmp_path / "video.mp4", (32, 32))
+    assert len(counts) == 50 and max(counts) <= 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="takes away Linux's display and drivers")
+@pytest.mark.parametrize(
+    ("screen", "remedy"),
+    [
+        ("screens.write_video(model, shots, 50, pathlib.Path('unused.mp4'), (80, 60))", "apt install libegl1"),
+        ("screens.open_window(model, shots, 50, '', keys.append)", "add --video"),
+    ],
+)
+def test_missing_opengl_gets_one_line(screen, remedy):
+    result = show(screen, __EGL_VENDOR_LIBRARY_FILENAMES="none.json")
+    assert result.returncode == 1 and len(result.stderr.splitlines()) == 1 and remedy in result.stderr
+
+
+def test_macos_is_told_of_mjpython(head_clips, refusal, monkeypatch):
+    monkeypatch.setattr(screens, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr("mujoco.viewer.sys", screens.sys)
+    assert "mjpython -m oli_tools.cli" in refusal("play", head_clips / "nod.csv", "--motion-fps", 50)
+
+
+@needs_x
+def test_the_viewer_hears_keys_and_closes_cleanly():
+    press = "while kill -0 $! 2>/dev/null; do xdotool mousemove 100 100 key Up; sleep 0.2; done"
+    prefix = ["xvfb-run", "-a", "-s", "-screen 0 400x300x24 -noreset", "sh", "-c", f'"$@" & {press}; wait $!', "sh"]
+    result = show("screens.open_window(model, shots, 50, '', keys.append)", *prefix)
+    assert result.returncode == 0 and result.stdout.startswith(f"[{play.UP}")
