@@ -1,6 +1,7 @@
 """`oli retarget`: turn motion files into Oli's, and say how well they fit."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def retarget(
     print(f"{table}\nWrote {len(clips)} clip(s) and report.md to {out}")
 
 
-def gmr_arrays(clip: Clip, position: np.ndarray, quat: np.ndarray) -> dict[str, np.ndarray]:
+def gmr_arrays(clip: Clip, position: np.ndarray, quat: np.ndarray) -> dict[str, Any]:
     """The arrays of LimX's layout, given the links' poses. Quaternions are wxyz, and velocities are the world's."""
     turning = rate_of_change(quat, clip.fps)
     w, v, dw, dv = quat[..., :1], quat[..., 1:], turning[..., :1], turning[..., 1:]

@@ -1,6 +1,7 @@
 """BVH files and retargeting. The performer here is written out from a synthetic walk, in many dialects."""
 
 import json
+import re
 
 import mujoco
 import numpy as np
@@ -150,6 +151,9 @@ def test_an_unknown_skeleton_needs_a_map(walk, load, tmp_path):
         (lambda text: text[: text.rindex(" ")] + " nan", "not finite"),
         (lambda text: text.replace("Frames: 101", "Frames: 900000"), "at most 3600 s"),
         (lambda text: text.replace("0.0200000", "0"), "frame rate"),
+        (lambda text: re.sub(r"\n\S+(?=.*\n$)", "\n9000", text), "hips jump in frame 100"),
+        (lambda text: re.sub("OFFSET.*", "OFFSET 0 0 0", text), "no toe"),
+        (lambda text: re.sub("(LeftHand\n{\nOFFSET).*", r"\1 0 0 0", text), "left_elbow and left_wrist are in one"),
         (lambda text: text.replace("}", "", 1), "HIERARCHY breaks off"),
         (lambda text: text.replace("Zrotation Xrotation", "Zrotation Zrotation", 1), "channel twice"),
     ],

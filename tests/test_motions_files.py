@@ -73,6 +73,7 @@ def write(path, content, protocol=4):
         ("semicolons.csv", CSV.replace(",", ";").replace(".", ",")),
         ("tabs.csv", CSV.replace(",", "\t")),
         ("header.csv", ",".join(f"column {i}" for i in range(38)) + "\n" + CSV),
+        ("pandas.csv", table(np.arange(38)[None]) + CSV),
         ("named.csv", "x,y,z,qw,qx,qy,qz," + ",".join(NAMES) + "\n" + table(POSITION, WXYZ, ANGLES[:, SHUFFLE])),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
@@ -93,7 +94,8 @@ def test_every_pickle_protocol_is_read(tmp_path, protocol):
     [
         ("no_rate.csv", CSV, "--motion-fps"),
         ("cut.csv", CSV[:-100], "line 10 has 3. values, not 38"),
-        ("gap.csv", CSV.replace(str(POSITION[3, 1]), ""), "line 4 has 37 values"),
+        ("gap.csv", CSV.replace(str(POSITION[3, 1]), ""), "line 4: could not convert string to float: ''"),
+        ("formula.csv", CSV.replace(str(POSITION[0, 0]), "#REF!"), "line 1: could not convert"),
         ("g1.csv", table(POSITION, XYZW, ANGLES[:, :29]), "29 joints and Oli has 31"),
         ("empty.npz", "", "empty"),
         ("text.npz", "hello", "cut off or damaged"),

@@ -39,13 +39,13 @@ def parse(text: str) -> tuple[list[Joint], int, float]:
             "it lacks HIERARCHY, MOTION, Frames or Frame Time, so it is cut off or no BVH; export it again"
         )
     frames, first_line = int(header[1]), text.count("\n", 0, header.end()) + 1
-    frame_time = parse_numbers([header[2]], 1, first_line).item()
+    frame_time = parse_numbers([[header[2]]], 1, first_line).item()
     fps = 1 / frame_time if frame_time else np.inf
     check_length(frames, fps)
 
     joints, channels, path, at = [], [], list[Joint](), start.end()
     while match := JOINT.match(text, at):
-        offset = parse_numbers([match["offset"]], 3, text.count("\n", 0, match.start("offset")) + 1)[0]
+        offset = parse_numbers([match["offset"].split()], 3, text.count("\n", 0, match.start("offset")) + 1)[0]
         joints.append(Joint(match["name"] or "", path[-1] if path else None, offset))
         names = (match["channels"] or "").lower().split()
         if len(set(names)) < len(names):
@@ -57,7 +57,7 @@ def parse(text: str) -> tuple[list[Joint], int, float]:
         line = text.count("\n", 0, at) + 1
         raise InputError(f"its HIERARCHY breaks off at line {line}; export it again")
 
-    values = parse_numbers(text[header.end() :].split("\n"), len(channels), first_line)
+    values = parse_numbers(map(str.split, text[header.end() :].split("\n")), len(channels), first_line)
     if len(values) != frames:
         raise InputError(f"it announces {frames} frames but holds {len(values)}; export it again, or correct 'Frames:'")
     for (joint, channel), column in zip(channels, values.T):
@@ -68,7 +68,7 @@ def parse(text: str) -> tuple[list[Joint], int, float]:
 def world_poses(joints: list[Joint], frames: int) -> dict[Joint, tuple[np.ndarray, np.ndarray]]:
     """Positions [frames, 3] and rotations [frames, 3, 3] of these joints and their ancestors, in the file's axes."""
     poses: dict[Joint, tuple[np.ndarray, np.ndarray]] = {}
-    for joint in dict.fromkeys(link for joint in joints for link in joint.chain):
+    for joint in dict.fromkeys(ancestor for wanted in joints for ancestor in wanted.chain):
         position, rotation = np.tile(joint.offset, (frames, 1)), np.broadcast_to(np.eye(3), (frames, 3, 3))
         shifts = {"xyz".index(name[0]): values for name, values in joint.channels.items() if "position" in name}
         turns = {name[0].upper(): values for name, values in joint.channels.items() if "rotation" in name}

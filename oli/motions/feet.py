@@ -26,7 +26,7 @@ def plan_feet(human: Human, pressure: np.ndarray) -> tuple[list[Foot], np.ndarra
     ankles = [f"{side}_ankle" for side in SIDES]
     feet = [Foot(human.position[ankle], human.rotation[ankle], np.empty(0)) for ankle in ankles]
     heights = np.array([np.minimum(foot.point(HEEL), foot.point(TOE))[:, 2] for foot in feet])
-    nearby_floor = ndimage.percentile_filter(heights.min(0), 20, size=RATE + 1)  # no jump lasts a second
+    nearby_floor = ndimage.percentile_filter(heights.min(0), 20, size=int(RATE) + 1)  # no jump lasts a second
 
     # A capture's errors grow with the pace. And a still foot that the weight leans on is down, even if it looks high.
     slack = 1 + 0.8 * length(rate_of_change(human.position["pelvis"], RATE))
@@ -37,7 +37,7 @@ def plan_feet(human: Human, pressure: np.ndarray) -> tuple[list[Foot], np.ndarra
         low = height - nearby_floor < CONTACT_HEIGHT * (np.sqrt(slack) + 2 * weight)
         foot.contact = ndimage.median_filter(low & (speed < CONTACT_SPEED * slack), size=5, mode="nearest")
     contacts = np.array([foot.contact for foot in feet])
-    floor = bridge(np.where(contacts, heights, np.inf).min(0)[:, None], contacts.any(0))[:, 0]
+    floor = bridge(np.where(contacts, heights, np.inf).min(0)[:, None], contacts[0] | contacts[1])[:, 0]
 
     left = human.rotation["pelvis"].apply([0, 1, 0]) * FLATTEN
     width = ((feet[0].position - feet[1].position) * left).sum(1, keepdims=True)

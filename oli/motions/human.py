@@ -13,9 +13,10 @@ from oli import InputError, robot, shapes
 from oli.motions import bvh
 from oli.motions.clip import check_length, interpolate, rate_of_change
 from oli.motions.signals import RATE, length, lowpass, unit
-from oli.motions.skeleton import SIDES, match_parts
+from oli.motions.skeleton import BONES, SIDES, match_parts
 
 CUTOFF = 6.0  # Hz: what is faster is mostly the capture's noise
+TOP_SPEED = 50.0  # m/s: hips that move faster were lost by the capture
 LEG = [robot.JOINTS.index(f"left_{name}") + 1 for name in ("hip_roll", "hip_yaw", "knee", "ankle_pitch")]
 LEG_LENGTH, ANKLE_HEIGHT = -robot.OFFSET[LEG, 2].sum(), -shapes.SOLE_CORNERS[0, 2]
 UP = np.array([0.0, 0.0, 1.0])
@@ -76,9 +77,11 @@ def read_joints(text: str, name_map: dict[str, str]) -> tuple[dict[str, np.ndarr
     at = {part: poses[joint][0] for part, joint in parts.items()}
     at["pelvis"], at["chest"] = ((at[f"left_{joint}"] + at[f"right_{joint}"]) / 2 for joint in ("hip", "shoulder"))
 
-    leg = np.mean([length(at[f"{s}_{end}"] - at[f"{s}_knee"]) for s in SIDES for end in ("hip", "ankle")]) * 2
-    if min(leg, length(at["left_hip"] - at["right_hip"]).mean(), length(at["chest"] - at["pelvis"]).mean()) == 0:
-        raise InputError("its legs, hips or spine have no length; export it with the skeleton's offsets")
+    bones = [(f"{side}_{a}", f"{side}_{b}") for side in SIDES for a, b in BONES]
+    for a, b in [*bones, ("left_hip", "right_hip"), ("left_shoulder", "right_shoulder"), ("pelvis", "chest")]:
+        if np.all(at[a] == at[b], axis=1).any():
+            raise InputError(f"its {a} and {b} are in one place; export it with offsets, or name them with --joint-map")
+    leg = 2 * np.mean([length(at[f"{side}_{end}"] - at[f"{side}_knee"]) for side in SIDES for end in ("hip", "ankle")])
     up = nearest_axis((at["chest"] - (at["left_ankle"] + at["right_ankle"]) / 2).mean(0))
     upright = Rotation.align_vectors(UP, up)[0].as_matrix()
 
@@ -86,6 +89,9 @@ def read_joints(text: str, name_map: dict[str, str]) -> tuple[dict[str, np.ndarr
     leaps = length(np.diff([points[:3] for points in at.values()], axis=1)).max(0)
     start = int(len(leaps) > 1 and leaps[0] > 0.05 * leg + 3 * leaps[1])
     check_length(frames - start, fps)
+    jumps = np.abs(np.diff(at["pelvis"][start:], axis=0)).max(1) > TOP_SPEED / fps * leg / LEG_LENGTH
+    if jumps.any():
+        raise InputError(f"the hips jump in frame {start + jumps.argmax() + 1}; repair the capture or cut it there")
 
     def tidy(values: np.ndarray) -> np.ndarray:
         rows = lowpass(values[start:].reshape(frames - start, -1), CUTOFF, fps)

@@ -97,7 +97,7 @@ def warnings(figures: dict[str, float]) -> list[str]:
 
 def table(reports: dict[str, dict[str, float]]) -> str:
     """A Markdown table with a row for each clip's figures."""
-    columns = list(max(reports.values(), key=len))
+    columns = list({column: None for figures in reports.values() for column in figures})
     rows = [["clip", *columns, "warnings"]]
     for name, figures in reports.items():
         cells = [f"{figures[column]:z.1f}" if column in figures else "" for column in columns]

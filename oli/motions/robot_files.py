@@ -1,6 +1,5 @@
 """Motions that are Oli's already, as LimX's GMR, upstream GMR and BeyondMimic write them."""
 
-import csv
 import re
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from oli.motions.text import parse_numbers, read_text
 
 FROM_XYZW = [3, 0, 1, 2]
 LIMIT_TOLERANCE = 1.0  # rad: an angle further past its limit shows that the columns are not what they are taken for
+NUMBER = re.compile(r"[-+.,\de]*\d")
 PARENTS = dict(robot.LINKS[["link", "parent"]].tolist())
 
 
@@ -88,21 +88,25 @@ def joint_columns(names: list[str], count: int) -> list[int]:
 
 
 def read_csv(text: str) -> dict[str, Any]:
-    """GMR's table of position, xyzw quaternion and angles, as the dictionary of its pickles. A header may reorder it."""
-    lines = ["" if line.startswith("#") else line for line in text.split("\n")]
-    delimiter = max(",;\t", key=lambda mark: text.count(mark) * (1 if mark == "," else 2))  # commas may be decimal
-    rows = [[cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))] for line in lines]
-    start = next((i for i, row in enumerate(rows) if any(re.fullmatch(r"[-+.,\deE]*\d", cell) for cell in row)), None)
-    if start is None:
+    """GMR's table of position, xyzw quaternion and angles, as its pickles hold them. A header may reorder it."""
+    delimiter = ";" if ";" in text else "\t" if "\t" in text.replace(",\t", ",") else ","
+    lines = (line.rstrip(f"{delimiter} ") for line in text.split("\n"))
+    rows = [[cell.strip(' \t"').lower() for cell in line.split(delimiter)] if line else [] for line in lines]
+    numbered = [str(column) for column in range(38)]  # the header that pandas writes for unnamed columns
+    data = [i for i, row in enumerate(rows) if row != numbered and any(NUMBER.fullmatch(cell) for cell in row)]
+    if not data:
         raise InputError("it has no row of numbers; write one for each frame, with commas between them")
-    width = sum(map(bool, rows[start]))
-    if width <= 7:
-        raise InputError(f"line {start + 1} has {width} values, not 38; write 7 for the base and Oli's 31 angles")
-    table = parse_numbers([" ".join(row).replace(",", ".") for row in rows[start:]], width, start + 1)
+    start, width = data[0], len(rows[data[0]])
+    if width != 38:
+        raise InputError(
+            f"line {start + 1} has {width} values, so {max(width - 7, 0)} joints and Oli has 31; "
+            "remove any column of times or indices, or retarget its source to Oli"
+        )
+    table = parse_numbers(([cell.replace(",", ".") for cell in row] for row in rows[start:]), width, start + 1)
 
-    header = next(([cell.lower() for cell in row if cell] for row in rows[:start][::-1] if any(row)), [])
+    header = next((row for row in rows[:start][::-1] if len(row) == width), [])
     named = any(cell.removesuffix("_joint") in robot.JOINTS for cell in header)
-    scalar_first = len(header) == width and re.search(r"(^|[\W_]|q|rot|quat)w$", header[3])
+    scalar_first = header and re.search(r"(^|[\W_]|q|rot|quat)w$", header[3])
     quat = table[:, [4, 5, 6, 3] if scalar_first else [3, 4, 5, 6]]
     names = header[7:] if named else None
     return {"root_pos": table[:, :3], "root_rot": quat, "dof_pos": table[:, 7:], "dof_names": names}

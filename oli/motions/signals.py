@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import signal
 
-RATE = 50  # Hz, the rate of the quick preset's policy
+RATE = 50.0  # Hz, the rate of the quick preset's policy
 
 
 def lowpass(values: np.ndarray, cutoff: float, fps: float = RATE) -> np.ndarray:

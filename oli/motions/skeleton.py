@@ -16,6 +16,7 @@ LIMB_NAMES = {
     "elbow": ["fore_?arm", "low(er)?_?arm", "elbow", "radius"],
     "wrist": ["wrist", "hand"],
 }
+BONES = [("hip", "knee"), ("knee", "ankle"), ("shoulder", "elbow"), ("elbow", "wrist")]
 SIDES = ("left", "right")
 PATTERNS = {"head": ["(^|_)head$"]} | {
     f"{side}_{part}": [f"(^|_)(({side}|{side[0]})_?{name}|{name}_({side}|{side[0]}))$" for name in names]
@@ -52,7 +53,7 @@ def match_parts(joints: list[Joint], name_map: dict[str, str]) -> dict[str, Join
     for part, limb in ("pelvis", "hip"), ("chest", "shoulder"):
         parts[part] = [a for a, b in zip(parts[f"left_{limb}"].chain, parts[f"right_{limb}"].chain) if a is b][-1]
     for side in SIDES:
-        for upper, lower in ("hip", "knee"), ("knee", "ankle"), ("shoulder", "elbow"), ("elbow", "wrist"):
+        for upper, lower in BONES:
             above, below = parts[f"{side}_{upper}"], parts[f"{side}_{lower}"]
             if above not in below.chain[:-1]:
                 raise InputError(f"{below.name} does not hang from {above.name}; name the joints with --joint-map")

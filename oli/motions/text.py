@@ -1,5 +1,6 @@
 """Text files and their tables of numbers, with faults named by line."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,11 @@ def read_text(path: Path) -> str:
         raise InputError("it is not UTF-8 text; save it as UTF-8") from error
 
 
-def parse_numbers(lines: list[str], width: int, first_line: int = 1) -> np.ndarray:
-    """[rows, width] from lines of numbers set apart by spaces. Blank lines are passed over."""
+def parse_numbers(lines: Iterable[list[str]], width: int, first_line: int = 1) -> np.ndarray:
+    """[rows, width] from lines that are split into words. Blank lines are passed over."""
     rows = []
-    for number, line in enumerate(lines, first_line):
-        if not (words := line.split()):
+    for number, words in enumerate(lines, first_line):
+        if not words:
             continue
         if len(words) != width:
             raise InputError(f"line {number} has {len(words)} values, not {width}; if it is cut off, export it again")
