@@ -53,7 +53,9 @@ class Simulator:
         self.angles, self.rates = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
         self.positions, self.velocities = np.r_[:7, self.angles], np.r_[:6, self.rates]
         self.linkage = np.setdiff1d(np.arange(model.nv), self.velocities)
-        self.motors = model.jnt_dofadr[model.actuator_trnid[:, 0]]
+        driven = model.actuator_trnid[:, 0]
+        self.motor_angles, self.motors = model.jnt_qposadr[driven], model.jnt_dofadr[driven]
+        self.stops = model.jnt_range[driven].T
 
         links = [model.body(f"{name}_link").id for name in robot.LINKS["link"]]
         self.worlds = []
@@ -78,16 +80,21 @@ class Simulator:
         gears[self.linkage] = self.undo(data, self.loop_jacobian(data)[:, self.rates])
         return gears
 
+    def bend(self, data: mujoco.MjData, angles: np.ndarray) -> None:
+        """Turn the motors towards a pose, up to their stops. Small turns keep each crank on its side of its rod."""
+        for _ in range(20):
+            mujoco.mj_fwdPosition(self.model, data)
+            gears, now = self.gears(data), data.qpos[self.motor_angles]
+            goal = np.clip(now + gears[self.motors] @ (angles - data.qpos[self.angles]), *self.stops)
+            motion = gears @ np.linalg.solve(gears[self.motors], np.clip(goal - now, -0.25, 0.25))
+            motion[self.linkage] += self.undo(data, data.efc_pos[: data.ne])
+            mujoco.mj_integratePos(self.model, data.qpos, motion, 1)
+
     def set_state(self, mask: Tensor, qpos: Tensor, qvel: Tensor) -> None:
         for i in mask.nonzero()[:, 0].tolist():
             model, data, *_ = self.worlds[i]
             mujoco.mj_resetData(model, data)
-            # A crank could reach its rod from two sides. Bending the joints gradually keeps it on the right one.
-            for share in np.minimum(np.arange(1, 11) / 5, 1):
-                data.qpos[self.angles] = share * qpos[i, 7:].numpy()
-                mujoco.mj_fwdPosition(model, data)
-                data.qvel[self.linkage] = self.undo(data, data.efc_pos[: data.ne])
-                mujoco.mj_integratePos(model, data.qpos, data.qvel, 1 / max(1, 2 * np.abs(data.qvel).max()))
+            self.bend(data, qpos[i, 7:].numpy())
             data.qpos[:7] = qpos[i, :7]
             mujoco.mj_fwdPosition(model, data)
             data.qvel = self.gears(data) @ qvel[i, 6:].numpy()

@@ -102,7 +102,7 @@ def add_surroundings(spec: mujoco.MjSpec) -> None:
     spec.geom("floor").material = "floor"
     # The sun travels with the robot, because shadows are drawn only near it.
     sun = {"type": mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, "mode": mujoco.mjtCamLight.mjCAMLIGHT_TRACK}
-    spec.body("base_link").add_light(pos=(1.5, -1, 3), dir=(-1.5, 1, -3), diffuse=[0.5] * 3, specular=[0.2] * 3, **sun)
+    spec.body("base_link").add_light(pos=(1, -0.7, 3), dir=(-1, 0.7, -3), diffuse=[0.5] * 3, specular=[0.2] * 3, **sun)
     spec.visual.headlight.ambient, spec.visual.headlight.diffuse = [0.3] * 3, [0.35] * 3
     spec.visual.quality.shadowsize, spec.visual.rgba.haze = 2048, (0.75, 0.81, 0.89, 1)
     spec.visual.quality.numslices, spec.visual.quality.numstacks = 20, 12  # without a GPU, triangles are the cost

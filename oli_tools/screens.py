@@ -3,12 +3,13 @@
 import importlib
 import itertools
 import os
+import subprocess
 import sys
 import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +24,7 @@ from oli_tools.scene import Shot
 
 # A palette for each frame of a GIF: for a common one, ffmpeg would hold all frames in memory.
 PALETTES = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
-ENCODERS: dict[str, dict[str, Any]] = {
-    ".mp4": {"codec": "libx264", "quality": 6},
-    ".gif": {"codec": "gif", "quality": None, "pix_fmt_out": "pal8", "output_params": ["-vf", PALETTES]},
-}
+ENCODERS = {".mp4": ["-c:v", "libx264", "-crf", "20", "-pix_fmt", "yuv420p"], ".gif": ["-vf", PALETTES]}
 VIDEO_FPS, WINDOW_FPS = 25, 50
 FONT, CORNER = mujoco.mjtFont.mjFONT_NORMAL, mujoco.mjtGridPos.mjGRID_TOPLEFT
 
@@ -39,6 +37,7 @@ def open_gl(backend: str, remedy: str) -> Any:
             context.make_current()
             mujoco.MjrContext(mujoco.MjSpec().compile(), 100).free()  # GLFW only warns when it fails; this raises
     except Exception as error:  # each back end and driver fails in its own way
+        sys.unraisablehook = lambda _: None  # a half-made context would print a traceback as it is deleted
         raise InputError(f"OpenGL does not start through {backend} ({type(error).__name__}); {remedy}") from None
     return context
 
@@ -75,17 +74,17 @@ def write_video(model: mujoco.MjModel, shots: Iterator[Shot], rate: float, file:
     """Each frame goes straight to ffmpeg, so a long video needs no more memory than a short one."""
     backend = os.environ.get("MUJOCO_GL") or {"linux": "egl", "darwin": "cgl"}.get(sys.platform, "glfw")
     remedy = "on Debian or Ubuntu, `apt install libegl1 libgl1 libgl1-mesa-dri`, and leave MUJOCO_GL unset"
-    gl, encoder = open_gl(backend, remedy), ENCODERS[file.suffix.lower()]
     file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(b"")  # if it cannot be written, say so now, and not in ffmpeg's many lines
-    options = encoder | {"fps": VIDEO_FPS, "macro_block_size": 1, "ffmpeg_log_level": "error"}
-    writer = imageio_ffmpeg.write_frames(file.absolute(), size, **options)
-    frames = pictures(model, at_rate(shots, rate, VIDEO_FPS), *size)
-    with closing(writer), closing(frames):
-        next(writer)
-        for frame in tqdm(frames, unit=" frames", leave=False, disable=None):
-            writer.send(frame)
+    gl, frames = open_gl(backend, remedy), pictures(model, at_rate(shots, rate, VIDEO_FPS), *size)
+    source = f"-v quiet -y -f rawvideo -pix_fmt rgb24 -s {size[0]}x{size[1]} -r {VIDEO_FPS} -i -".split()
+    # imageio's writer does not report a failure of ffmpeg, so it would call a cut-off video a success.
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), *source, *ENCODERS[file.suffix.lower()], str(file.absolute())]
+    with suppress(BrokenPipeError), closing(frames), subprocess.Popen(command, stdin=subprocess.PIPE) as ffmpeg:
+        assert ffmpeg.stdin
+        ffmpeg.stdin.writelines(tqdm(frames, unit=" frames", leave=False, disable=None))
     gl.free()
+    if ffmpeg.wait():
+        raise InputError(f"--video {file}: ffmpeg could not write it; check its permissions and the free space")
 
 
 def open_window(model: mujoco.MjModel, shots: Iterator[Shot], rate: float, keys: str, press: Callable) -> None:

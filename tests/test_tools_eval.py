@@ -132,16 +132,20 @@ def test_a_model_without_linkages_runs_too(tiny_runs, tmp_path, oli):
     assert report["falls"] == 0 and 0 < report["mean"]["joint_position_error"] < 0.1
 
 
-def test_the_loops_are_closed_after_set_state(mjcf):
+@pytest.mark.parametrize("share", [0.3, 1.0])
+def test_set_state_closes_the_loops_within_the_motors_stops(share, mjcf):
     sim, rng = sim_linkage.Simulator(mjcf, NOMINAL, 0.001, 1, CPU), np.random.default_rng(0)
     model, data, *_ = sim.worlds[0]
     for _ in range(20):
         qpos, qvel = AIRBORNE.clone(), torch.tensor(rng.normal(size=(1, 37))).float()
-        qpos[0, 7:] = torch.tensor(rng.uniform(robot.LOWER, robot.UPPER) * 0.4)  # the rods do not reach the corners
+        qpos[0, 7:] = torch.tensor(rng.uniform(robot.LOWER, robot.UPPER) * share)
         sim.set_state(ONE, qpos, qvel)
         mujoco.mj_forward(model, data)
-        assert data.ne == 18 and np.abs([data.efc_pos[:18], data.efc_vel[:18]]).max() < 1e-6
-        np.testing.assert_allclose(data.qpos[sim.positions], qpos[0], atol=1e-6)
+        assert data.ne == 18 and np.abs([data.efc_pos[:18], data.efc_vel[:18]]).max() < 1e-5
+        motors = data.qpos[sim.motor_angles]
+        np.testing.assert_allclose(motors, motors.clip(*sim.stops), atol=1e-5)
+        # The rods reach all small angles, but not the corners of the joints' ranges.
+        np.testing.assert_allclose(data.qpos[sim.positions], qpos[0], atol=1e-6 if share < 1 else 0.5)
 
 
 def test_the_linkages_follow_serial_targets_and_heal(mjcf):

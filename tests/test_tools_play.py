@@ -167,19 +167,30 @@ def test_a_video_follows_the_robot_without_a_display(suffix, tmp_path):
     assert white[..., 30:50].any((1, 2)).all() and not white[..., :25].any()
 
 
-def test_frames_are_streamed(tmp_path, monkeypatch):
-    alive, counts = [], []
+@pytest.fixture
+def frames_alive(monkeypatch):
+    """Puts black frames in OpenGL's place, and counts at each how many are still in memory."""
+    frames, counts = [], []
 
     def pictures(model, shots, width, height):
         for _ in shots:
-            alive.append(weakref.ref(frame := np.zeros((height, width, 3), np.uint8)))
-            counts.append(sum(ref() is not None for ref in alive))
+            frames.append(weakref.ref(frame := np.zeros((height, width, 3), np.uint8)))
+            counts.append(sum(ref() is not None for ref in frames))
             yield frame
 
     monkeypatch.setattr(screens, "pictures", pictures)
     monkeypatch.setattr(screens, "open_gl", lambda *args: SimpleNamespace(free=lambda: None))
-    screens.write_video(None, iter(range(50)), 25, tmp_path / "video.mp4", (32, 32))
-    assert len(counts) == 50 and max(counts) <= 2
+    return counts
+
+
+def test_frames_are_streamed(head_clips, tmp_path, oli, frames_alive):
+    oli("play", head_clips / "nod.csv", "--motion-fps", 50, "--seconds", 2, "--video", tmp_path / "video.mp4")
+    assert len(frames_alive) == 50 and max(frames_alive) <= 2
+
+
+def test_a_video_that_cannot_be_written(head_clips, tmp_path, refusal, frames_alive):
+    (video := tmp_path / "video.mp4").mkdir()
+    assert "ffmpeg could not write it" in refusal("play", head_clips / "nod.csv", "--motion-fps", 50, "--video", video)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="takes away Linux's display and drivers")
@@ -193,6 +204,12 @@ def test_frames_are_streamed(tmp_path, monkeypatch):
 def test_missing_opengl_gets_one_line(screen, remedy):
     result = show(screen, __EGL_VENDOR_LIBRARY_FILENAMES="none.json")
     assert result.returncode == 1 and len(result.stderr.splitlines()) == 1 and remedy in result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux" or bool(ctypes.util.find_library("OSMesa")), reason="needs OSMesa absent")
+def test_a_chosen_back_end_that_is_missing_gets_one_line():
+    result = show("screens.write_video(model, shots, 50, pathlib.Path('unused.mp4'), (80, 60))", MUJOCO_GL="osmesa")
+    assert len(result.stderr.splitlines()) == 1 and "leave MUJOCO_GL unset" in result.stderr
 
 
 def test_macos_is_told_of_mjpython(head_clips, refusal, monkeypatch):
