@@ -1,0 +1,66 @@
+"""Rotations and the legs' forward kinematics in torch, so that a simulator need only report qpos and qvel.
+
+At a few hundred worlds an operation costs more in dispatch than in arithmetic, hence few and wide operations.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from oli import robot
+
+
+def cross_matrix(v: np.ndarray) -> np.ndarray:
+    """The matrix K with K @ x = v x x."""
+    return np.cross(np.eye(3), v)
+
+
+def quaternion_from_tilt(roll: Tensor, pitch: Tensor, yaw: Tensor) -> Tensor:
+    """[..., 4] wxyz, of the rotation Rz(yaw) Ry(pitch) Rx(roll)."""
+    half = torch.stack([roll, pitch, yaw]) / 2
+    (cr, cp, cy), (sr, sp, sy) = half.cos(), half.sin()
+    w, x, y, z = cr * cp, sr * cp, cr * sp, -sr * sp
+    return torch.stack([cy * w - sy * z, cy * x - sy * y, cy * y + sy * x, cy * z + sy * w], dim=-1)
+
+
+def level(points: Tensor, up: Tensor) -> Tensor:
+    """Points [N, k, 3] of the base's frame, in the frame that has the base's heading and stands upright."""
+    forward = nn.functional.normalize(torch.eye(3, device=up.device)[0] - up[:, :1] * up)
+    return points @ torch.stack([forward, torch.linalg.cross(up, forward), up], dim=2)
+
+
+class Kinematics(nn.Module):
+    """A module only so that its tables move between devices together."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # A rotation matrix is quadratic in its quaternion (w, v): R = (w² - v.v) I + 2 v v' + 2 w [v]x.
+        eye, quadratic = np.eye(3), np.zeros((4, 4, 3, 3))
+        quadratic[0, 0] = eye
+        quadratic[0, 1:] = [2 * cross_matrix(axis) for axis in eye]
+        quadratic[1:, 1:] = 2 * np.einsum("ik,jl->ijkl", eye, eye) - np.einsum("ij,kl->ijkl", eye, eye)
+        # A hinge's transform is A + B sin q + C cos q (Rodrigues). The first twelve joints are the legs'.
+        hinges = np.zeros((3, 12, 4, 4))
+        for i in range(12):
+            k = cross_matrix(robot.AXIS[i + 1] / np.linalg.norm(robot.AXIS[i + 1]))
+            hinges[:, i, :3, :3] = eye + k @ k, k, -k @ k
+            hinges[0, i, :, 3] = *robot.OFFSET[i + 1], 1
+        corners = [[*(robot.SOLE_CENTRE + robot.SOLE_HALF_SIZE * (x, y, -1)), 1] for x in (-1, 1) for y in (-1, 1)]
+        self.quadratic = nn.Buffer(torch.tensor(quadratic).float().view(16, 9))
+        self.hinges = nn.Buffer(torch.tensor(hinges).float())
+        self.corners = nn.Buffer(torch.tensor(corners).float().T)
+
+    def rotation(self, quaternion: Tensor) -> Tensor:
+        """[N, 3, 3] from unit wxyz quaternions [N, 4]."""
+        return ((quaternion[:, :, None] * quaternion[:, None]).flatten(1) @ self.quadratic).view(-1, 3, 3)
+
+    def feet(self, q: Tensor) -> Tensor:
+        """[N, 2, 4, 4]: the left and right foot's transform in the base's frame, from joint angles [N, 31]."""
+        angle = q[:, :12, None, None]
+        hinges = self.hinges[0].addcmul(self.hinges[1], angle.sin()).addcmul(self.hinges[2], angle.cos())
+        pairs = (hinges[:, 0::2] @ hinges[:, 1::2]).view(-1, 2, 3, 4, 4)
+        return pairs[:, :, 0] @ pairs[:, :, 1] @ pairs[:, :, 2]
+
+    def clearance(self, feet: Tensor, up: Tensor, height: Tensor) -> Tensor:
+        """[N, 2]: each sole's lowest corner above the floor, given the base's `up` [N, 3] in its own frame."""
+        return ((up[:, None, :, None] * feet[:, :, :3]).sum(2) @ self.corners).amin(2) + height[:, None]
