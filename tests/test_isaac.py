@@ -20,9 +20,10 @@ from oli.sim import is_installed
 pytestmark = pytest.mark.skipif(not is_installed("isaac"), reason="needs Isaac Lab (see docs/simulators.md)")
 
 ROOT = Path(__file__).parents[1]
+WALKER = ROOT / "oli_tools/pretrained/walk"
 CPU = torch.device("cpu")
 TASKS = ["velocity", "mimic"]
-THREE_ITERATIONS = "--sim isaac --device cpu --num-envs 4 --num-steps 8 --total-timesteps 96".split()
+THREE_ITERATIONS = ["--sim=isaac", "--device=cpu", "--num-envs=4", "--num-steps=8", "--total-timesteps=96"]
 
 
 def assert_trained(run_dir, steps):
@@ -88,6 +89,14 @@ def test_both_simulators_give_the_same_inputs_and_rewards(monkeypatch, task, pre
             obs, step = env.step(action)
             results.append(obs | step | {"qpos": env.qpos, "qvel": env.qvel})
         assert_close(*results, atol=1e-3, rtol=1e-3)
+
+
+def test_a_policy_trained_in_mujoco_walks(oli):
+    assert json.loads((WALKER / "args.json").read_text())["args"]["sim"] == "mujoco"
+    report = json.loads(oli("eval", WALKER, "--sim", "isaac", "--json"))
+    assert report["falls"] == 0
+    assert report["mean"]["velocity_error"] < 0.2  # standing still would score 0.40 m/s
+    assert report["mean"]["yaw_rate_error"] < 0.1  # and 0.19 rad/s
 
 
 def test_the_simulator_reads_no_tensor_back_to_the_host():
