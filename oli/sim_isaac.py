@@ -29,8 +29,8 @@ warnings.filterwarnings("ignore", "Newton shape color replacement")  # a note fr
 def physics_cfg(substeps: int) -> NewtonCfg:
     return NewtonCfg(
         num_substeps=substeps,  # on a GPU, a whole control step is then one CUDA graph
-        # Room for all that can touch at once: 8 corners of the soles, with 4 constraints each, and 31 joint stops.
-        solver_cfg=MJWarpSolverCfg(integrator="implicitfast", nconmax=8, njmax=64),
+        # Room for all that can touch at once: 16 corners of the soles, with 4 constraints each, and 31 joint stops.
+        solver_cfg=MJWarpSolverCfg(integrator="implicitfast", nconmax=16, njmax=96),
         # A contact has the greater friction of its two shapes, so the floor's must not hide the sole's.
         default_shape_cfg=NewtonShapeCfg(mu=1e-3, gap=0.0),
     )

@@ -15,6 +15,7 @@ from plain_mujoco import PlainMujoco
 from torch.testing import assert_close
 
 import oli_envs
+from oli import robot
 from oli.sim import is_installed
 
 pytestmark = pytest.mark.skipif(not is_installed("isaac"), reason="needs Isaac Lab (see docs/simulators.md)")
@@ -70,7 +71,8 @@ def test_a_run_is_quiet_and_leaves_only_its_folder(tmp_path):
 @pytest.mark.parametrize("preset", ["quick", "paper"])
 @pytest.mark.parametrize("task", TASKS)
 def test_both_simulators_give_the_same_inputs_and_rewards(monkeypatch, task, preset):
-    """Actions are gentle, because the simulators differ while a motor is at its limit (see docs/simulators.md)."""
+    # They are known to differ while a motor is at its limit (see docs/simulators.md). test_sim.py checks the limits.
+    monkeypatch.setattr(robot, "TORQUE_LIMIT", 100 * robot.TORQUE_LIMIT)
 
     def make_env():
         torch.manual_seed(0)  # the same masses, gains and frictions
@@ -81,14 +83,16 @@ def test_both_simulators_give_the_same_inputs_and_rewards(monkeypatch, task, pre
     mujoco = make_env()
     assert_close(isaac.observe(), mujoco.observe(), atol=0, rtol=0)
 
+    agree = []
     for seed in range(40):
         isaac.load_state_dict({name: x.clone() for name, x in mujoco.state_dict().items()})
-        action, results = 0.3 * torch.randn(8, mujoco.num_actions), []
+        action, results = torch.randn(8, mujoco.num_actions), []
         for env in (isaac, mujoco):
             torch.manual_seed(seed)  # the same noise, pushes and resets
             obs, step = env.step(action)
-            results.append(obs | step | {"qpos": env.qpos, "qvel": env.qvel})
-        assert_close(*results, atol=1e-3, rtol=1e-3)
+            results.append(torch.column_stack([*obs.values(), *step.values(), env.qpos, env.qvel]))
+        agree += torch.isclose(*results, atol=1e-3, rtol=1e-3).all(dim=1).tolist()
+    assert np.mean(agree) > 0.99  # rounding decides whether a corner within nanometres of the floor touches it
 
 
 def test_a_policy_trained_in_mujoco_walks(oli):

@@ -125,6 +125,15 @@ def test_joints_stop_at_their_limits(make):
     assert_close(qpos[:, 7:], limits, atol=0.02, rtol=0)
 
 
+def test_there_is_room_for_every_contact(make, capfd):
+    """With all soles buried and all joints past their stops, a full buffer would make equal worlds differ."""
+    qpos, qvel = at_rest(3, -2.0)
+    qpos[:, 7:] = torch.tensor(robot.UPPER + 0.01)
+    _, qvel = run(make(nominal(3)), qpos[:, 7:], 1, (qpos, qvel))
+    assert_close(qvel, qvel[:1].expand(3, -1))
+    assert "overflow" not in "".join(capfd.readouterr())
+
+
 def test_a_reset_forgets_one_world_and_leaves_the_others_exactly(make):
     sim, start, target = make(varied(3)), at_rest(3), HOME + 0.1 * torch.randn(3, 31)
     after_5, after_10 = run(sim, target, 5, start), run(sim, target, 5)
