@@ -78,9 +78,9 @@ class Args:
     """Adam's first rate, which then adapts"""
     target_kl: float = 0.04
     """the rate adapts to keep the policy's change per iteration near this"""
-    gamma: float = 0.98
+    gamma: float = 0.97
     """the discount per step"""
-    gae_lambda: float = 0.95
+    gae_lambda: float = 0.9
     """the λ of generalised advantage estimation"""
     clip_coef: float = 0.2
     """PPO's ε"""
@@ -94,7 +94,7 @@ class Args:
     """gradients are scaled down to this norm"""
     init_std: float = 0.9
     """the first standard deviation of the actions"""
-    encoder: tuple[int, ...] = (256, 128, 128)
+    encoder: tuple[int, ...] = (128, 128)
     """the widths of each encoder's layers; the last is the latent's"""
     normalize_inputs: bool = True
     """standardise the inputs by their running statistics"""
@@ -121,7 +121,7 @@ PAPER = dict(num_envs=4096, num_steps=32, update_epochs=5, num_minibatches=4, le
 # fmt: on
 PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("quick", "velocity"): {},
-    ("quick", "mimic"): dict(init_std=0.6),
+    ("quick", "mimic"): dict(init_std=0.8, gamma=0.98, ent_coef=0.0, encoder=(256, 128)),
     ("paper", "velocity"): PAPER,
     ("paper", "mimic"): PAPER,
 }
@@ -145,12 +145,13 @@ def parse_args(argv: list[str]) -> Args:
     if given.resume:
         try:
             saved = json.loads(Path(given.resume, "args.json").read_bytes())
-            default = Args(**saved["args"] | {"encoder": tuple(saved["args"]["encoder"]), "run_dir": given.resume})
+            method, version, flags = saved["method"], saved["format"], saved["args"]
         except (OSError, ValueError, LookupError, TypeError):
-            raise InputError(f"--resume {given.resume}: no args.json of this script there; name a run's folder") from None
-        if (saved["format"], saved["args"].keys()) != (FORMAT, vars(default).keys()):
-            raise InputError(f"--resume {given.resume}: resume it with the {saved['method']}.py that made it")
-        default = replace(default, device=None, threads=None)  # it may have moved to another machine
+            raise InputError(f"--resume {given.resume}: no whole args.json there; name a run's folder") from None
+        if version != FORMAT or flags.keys() != vars(default).keys():
+            raise InputError(f"--resume {given.resume}: use the script that made it, {method}.py with format {version}")
+        flags = {name: tuple(value) if isinstance(value, list) else value for name, value in flags.items()}
+        default = replace(Args(**flags), run_dir=given.resume, device=None, threads=None)  # it may have moved
         if given.total_timesteps or given.max_minutes:
             default = replace(default, total_timesteps=None, max_minutes=None)
     args = tyro.cli(Args, args=argv, default=default)
@@ -188,16 +189,15 @@ class Normalizer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.mean, self.std = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.ones(width))
-        self.moments = nn.Buffer(torch.zeros(2, width, dtype=torch.float64))
-        self.updates = nn.Buffer(torch.zeros(()))
+        self.moments, self.updates = nn.Buffer(torch.zeros(2, width).double()), nn.Buffer(torch.zeros(()))
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean) / self.std
 
     def update(self, x: Tensor) -> None:
         x = x.flatten(0, -2)
-        self.updates += 1
-        self.moments += (mean_over_ranks(torch.stack([x.mean(0), x.square().mean(0)])) - self.moments) / self.updates
+        moments = mean_over_ranks(torch.stack([x.mean(0), x.square().mean(0)]))
+        self.moments.add_((moments - self.moments) / self.updates.add_(1))
         self.mean.copy_(self.moments[0])
         self.std.copy_((self.moments[1] - self.moments[0] ** 2).relu().sqrt() + 0.01)
 
@@ -229,7 +229,7 @@ class Agent(nn.Module):
         self.actor = Network(widths["actor"], args.encoder, num_actions)
         self.critic = Network(widths["critic"], args.encoder, 1)
         self.log_std = nn.Parameter(torch.full((num_actions,), math.log(args.init_std)))
-        self.normalize = nn.ModuleDict({name: Normalizer(width) for name, width in widths.items()})
+        self.normalize: Any = nn.ModuleDict({name: Normalizer(width) for name, width in widths.items()})
         self.return_scale = Normalizer(1)
 
     def forward(self, obs: Tensor) -> Tensor:
@@ -283,7 +283,9 @@ class VAE(nn.Module):
         self.side = "actor" if args.srl_target == "policy" else "critic"
         self.kl_coef, latent, width = args.srl_kl_coef, args.encoder[-1], obs[self.side].shape[1]
         self.mean, self.log_variance = nn.Linear(latent, latent), nn.Linear(latent, latent)
-        self.decoder = nn.Sequential(nn.Linear(latent, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, width))
+        self.decoder = nn.Sequential(
+            nn.Linear(latent, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, width)
+        )
 
     def forward(self, x: Tensor, z: Tensor, generator: torch.Generator) -> Tensor:
         """z is the latent of x, from PPO's own pass."""
@@ -361,9 +363,8 @@ def train(args: Args) -> Path:
     srl = stateful["srl"] = VAE(obs, args).to(device)
     optimizer.add_param_group({"params": [p for p in srl.parameters() if p.requires_grad]})
     generator = torch.Generator(device)
-    act, compute_loss = agent.act, ppo_loss
-    if args.compile:
-        act, compute_loss = (torch.compile(f, mode="reduce-overhead", fullgraph=True) for f in (act, compute_loss))
+    act = torch.compile(agent.act, mode="reduce-overhead", fullgraph=True) if args.compile else agent.act
+    compute_loss = torch.compile(ppo_loss, mode="reduce-overhead", fullgraph=True) if args.compile else ppo_loss
 
     iteration, global_step, earlier_seconds = 0, 0, 0.0
     discounted = torch.zeros(args.num_envs, device=device)  # each world's return so far, whose spread scales rewards
@@ -379,8 +380,10 @@ def train(args: Args) -> Path:
         write_atomically(run_dir / "args.json", json.dumps(info | {"args": asdict(args)}, indent=2).encode())
 
     if args.resume:
-        if (saved := json.loads((run_dir / "args.json").read_bytes())["layout"]) != info["layout"]:
-            raise InputError(f"--resume {run_dir}: its policy takes {saved}, and this task gives {info['layout']}")
+        saved = json.loads((run_dir / "args.json").read_bytes())
+        for name in ("method", *env.describe()):
+            if saved[name] != info[name]:
+                raise InputError(f"--resume {run_dir}: its {name} is {saved[name]}, and this one's is {info[name]}")
         try:
             checkpoint = torch.load(run_dir / "checkpoint.pt", map_location=device, weights_only=True)
         except Exception:
@@ -419,7 +422,7 @@ def train(args: Args) -> Path:
         generator.manual_seed(hash((args.seed, rank, iteration, 1)))
 
         # ---- Rollout
-        with torch.no_grad():
+        with torch.inference_mode():
             for t in range(args.num_steps):
                 with autocast:
                     action, log_prob = act(obs["actor"], torch.randn(args.num_envs, env.num_actions, device=device))
@@ -430,7 +433,8 @@ def train(args: Args) -> Path:
                 store(t, step | {"done": done, "discounted": discounted})
                 discounted = discounted * (1 - done)
 
-            # ---- Advantages. Each entry of the batch is [views, steps * worlds, ...]
+        # ---- Advantages. Each entry of the batch is [views, steps * worlds, ...]
+        with torch.no_grad():
             views = {name: rollout[name].flatten(0, 1)[None] for name in (*obs, "action")}
             if args.mirror:
                 views = {name: torch.cat([x, env.mirror(name, x)]) for name, x in views.items()}
@@ -464,7 +468,9 @@ def train(args: Args) -> Path:
                 if ranks > 1:
                     grads = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
                     nn.utils.vector_to_parameters(mean_over_ranks(nn.utils.parameters_to_vector(grads)), grads)
-                logs["losses/grad_norm"] = nn.utils.clip_grad_norm_(agent.parameters(), args.max_grad_norm, foreach=True)
+                logs["losses/grad_norm"] = nn.utils.clip_grad_norm_(
+                    agent.parameters(), args.max_grad_norm, foreach=True
+                )
                 optimizer.step()
                 for name, x in logs.items():
                     history.setdefault(name, []).append(x.detach().clone())  # a CUDA graph reuses its outputs
@@ -497,7 +503,9 @@ def train(args: Args) -> Path:
             for name, figure in figures.items():
                 writer.add_scalar(name, figure, global_step)
             if "charts/episodic_return" in figures:
-                summary = "return {charts/episodic_return:.1f}, length {charts/episodic_length:.0f}, {charts/SPS:,.0f}/s"
+                summary = (
+                    "return {charts/episodic_return:.1f}, length {charts/episodic_length:.0f}, {charts/SPS:,.0f}/s"
+                )
                 bar.set_postfix_str(f"{global_step:,} steps, " + summary.format_map(figures), refresh=False)
             bar.update(min(share, 1) - bar.n)
             if stop or now - last_save > args.save_seconds:

@@ -25,8 +25,10 @@ def quaternion_from_tilt(roll: Tensor, pitch: Tensor, yaw: Tensor) -> Tensor:
 
 def level(points: Tensor, up: Tensor) -> Tensor:
     """Points [N, k, 3] of the base's frame, in the frame that has the base's heading and stands upright."""
-    forward = nn.functional.normalize(torch.eye(3, device=up.device)[0] - up[:, :1] * up)
-    return points @ torch.stack([forward, torch.linalg.cross(up, forward), up], dim=2)
+    x, y, z = up.unbind(1)
+    rows = [1 - x * x, -x * y, -x * z, 0 * x, z, -y]  # forward and left, each as long as the pitch's cosine
+    axes = torch.cat([torch.stack(rows, dim=1) / (rows[0][:, None].abs() + 1e-6).sqrt(), up], dim=1)
+    return points @ axes.view(-1, 3, 3).transpose(1, 2)
 
 
 class Kinematics(nn.Module):
@@ -64,3 +66,17 @@ class Kinematics(nn.Module):
     def clearance(self, feet: Tensor, up: Tensor, height: Tensor) -> Tensor:
         """[N, 2]: each sole's lowest corner above the floor, given the base's `up` [N, 3] in its own frame."""
         return ((up[:, None, :, None] * feet[:, :, :3]).sum(2) @ self.corners).amin(2) + height[:, None]
+
+    def stance(self, q: Tensor, base: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """A pose's `up`, levelled feet [N, 2, 3] and clearance. `base` starts with its height, roll and pitch."""
+        roll, pitch, feet = base[:, 1], base[:, 2], self.feet(q)
+        up = torch.stack([-pitch.sin(), roll.sin() * pitch.cos(), roll.cos() * pitch.cos()], dim=1)
+        return up, level(feet[:, :, :3, 3], up), self.clearance(feet, up, base[:, 0])
+
+    def odometry(self, q: Tensor, qd: Tensor, spin: Tensor, up: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:
+        """The levelled feet [N, 2, 3], and the base's velocity less `expected`, taking the lower foot to be still."""
+        now, later = self.feet(q), self.feet(q + 0.01 * qd)
+        feet = now[:, :, :3, 3]
+        velocity = (feet - later[:, :, :3, 3]) / 0.01 - torch.cross(spin[:, None].expand_as(feet), feet, dim=2)
+        lower = torch.softmax(self.clearance(now, up, 0 * up[:, 0]) / -0.01, dim=1)
+        return level(feet, up), (velocity - expected[:, None]) * lower[:, :, None]

@@ -6,12 +6,12 @@ import numpy as np
 import onnx
 
 from oli import robot
-from oli_envs import INPUTS, MAX_ACTION
+from oli.inputs import INPUTS
+from oli_envs import COMMAND_RANGE, MAX_ACTION
 
 PARAM_FILES = {"velocity": "walk_param.yaml", "mimic": "mimic_param.yaml"}
 POLICY_DIR = "policy/default"
 TICKS = 1000  # of the controller's loop, a second
-COMMAND_RANGE = np.array([(-0.5, -0.3, -1.0), (1.0, 0.3, 1.0)])  # least and most that a walking policy is trained on
 
 # LimX trains with the head's pitch before its yaw. Their MJCF, and so robot.JOINTS, has the yaw first.
 LIMX_JOINTS = [*robot.JOINTS[:15], "head_pitch", "head_yaw", *robot.JOINTS[17:]]

@@ -12,8 +12,8 @@ import numpy as np
 
 from oli import InputError
 from oli.motions import Clip, resample
+from oli_envs import COMMAND_RANGE
 from oli_tools import scene, screens
-from oli_tools.controller import COMMAND_RANGE
 from oli_tools.flags import check_range
 from oli_tools.policy import OWN_CLIPS, MotionFlags, Policy, open_policy
 from oli_tools.scene import Shot

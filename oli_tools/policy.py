@@ -12,8 +12,9 @@ import tyro
 import yaml
 
 from oli import InputError, robot
+from oli.inputs import INPUTS
 from oli.motions import Clip, load_motions, read_clips, reference_rows
-from oli_envs import INPUTS, Mimic, Velocity
+from oli_envs import Mimic, Velocity
 from oli_tools import controller
 from oli_tools.runs import read_run
 

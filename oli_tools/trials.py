@@ -109,7 +109,7 @@ class Imitating(Trial, Mimic):
 
     def prepare(self) -> None:
         super().prepare()
-        self.first_rows = self.table["first"].unique()
+        self.first_rows = self.reference.first.unique()
 
     def draw_index(self) -> Tensor:
         return self.first_rows

@@ -1,0 +1,81 @@
+"""rsl_rl's PPO on our environment, through its own runner: the peer that the benchmarks compare with."""
+
+import contextlib
+import io
+from typing import Any
+
+import torch
+from rsl_rl.runners import OnPolicyRunner
+from tensordict import TensorDict
+from torch import Tensor
+
+import ppo
+from oli_envs import Task
+
+# Isaac Lab's settings for a humanoid (G1RoughPPORunnerCfg, in 3.0.0), under the names of our flags.
+STOCK = "--num-envs 4096 --num-steps 24 --update-epochs 5 --num-minibatches 4 --learning-rate 1e-3 --target-kl 0.01"
+STOCK += " --gamma 0.99 --gae-lambda 0.95 --ent-coef 0.008 --max-grad-norm 1 --init-std 1 --encoder 512 256 128"
+STOCK += " --no-normalize-inputs --no-mirror"
+
+
+class VecEnv:
+    def __init__(self, env: Task) -> None:
+        self.env, self.num_envs, self.num_actions = env, env.num_envs, env.num_actions
+        self.device, self.cfg = env.learner_device, {"task": type(env).__name__}
+
+    def pack(self, obs: dict[str, Tensor]) -> TensorDict:
+        return TensorDict({name: obs[name] for name in ("actor", "critic")}, batch_size=[self.num_envs])
+
+    def get_observations(self) -> TensorDict:
+        return self.pack(self.env.observe())
+
+    def step(self, action: Tensor) -> tuple[TensorDict, Tensor, Tensor, dict[str, Tensor]]:
+        obs, step = self.env.step(action)
+        fell, out_of_time = step["terminated"] > 0, step["truncated"] > 0
+        return self.pack(obs), step["reward"], fell | out_of_time, {"time_outs": out_of_time & ~fell}
+
+
+class OurNetwork(ppo.Network):
+    def __init__(self, inputs: int, outputs: int, widths: tuple[int, ...]) -> None:
+        super().__init__(inputs, widths, outputs)
+
+    def forward(self, x: Tensor) -> Any:
+        return super().forward(x)[0]
+
+
+def mirror(env: VecEnv, obs: Any, actions: Tensor | None) -> tuple[TensorDict | None, Tensor | None]:
+    if obs is not None:
+        both = {name: torch.cat([x, env.env.mirror(name, x)]) for name, x in obs.items()}
+        obs = TensorDict(both, batch_size=[2 * len(obs)])
+    return obs, None if actions is None else torch.cat([actions, env.env.mirror("action", actions)])
+
+
+def make_runner(env: Task, args: ppo.Args, our_networks: bool) -> OnPolicyRunner:
+    """rsl_rl with the settings of `args`, where any precision but bf16 is its default."""
+    torch.backends.cuda.matmul.allow_tf32 = True  # as in Isaac Lab's training script
+    model: dict[str, Any] = {"class_name": "MLPModel", "obs_normalization": args.normalize_inputs}
+    model |= {"network_cfg": {"class_name": OurNetwork, "widths": args.encoder}} if our_networks else {}
+    model |= {"hidden_dims": args.encoder}
+    algorithm = {
+        "class_name": "PPO",
+        "num_learning_epochs": args.update_epochs,
+        "num_mini_batches": args.num_minibatches,
+        "learning_rate": args.learning_rate,
+        "desired_kl": args.target_kl,
+        "gamma": args.gamma,
+        "lam": args.gae_lambda,
+        "entropy_coef": args.ent_coef,
+        "max_grad_norm": args.max_grad_norm,
+        "use_mixed_precision": args.precision == "bf16",
+        "symmetry_cfg": {"data_augmentation_func": mirror, "use_data_augmentation": True} if args.mirror else None,
+    }
+    config = {
+        "num_steps_per_env": args.num_steps,
+        "save_interval": 50,
+        "obs_groups": {"actor": ["actor"], "critic": ["critic"]},
+        "actor": model | {"distribution_cfg": {"class_name": "GaussianDistribution", "init_std": args.init_std}},
+        "critic": model,
+        "algorithm": algorithm,
+    }
+    with contextlib.redirect_stdout(io.StringIO()):
+        return OnPolicyRunner(VecEnv(env), config, device=str(env.learner_device))

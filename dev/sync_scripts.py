@@ -1,0 +1,62 @@
+"""Carries an edit of ppo.py to the other scripts:  python dev/sync_scripts.py
+
+A variant is ppo.py with a docstring of its own and some added blocks. This finds the blocks, against the newest
+committed ppo.py that the variant holds whole, and sets them into today's ppo.py.
+"""
+
+import ast
+import subprocess
+import sys
+from difflib import SequenceMatcher
+from pathlib import Path
+
+
+def split(source: str) -> tuple[list[str], list[str]]:
+    """A script's lines: those of its docstring, and the rest."""
+    lines, end = source.splitlines(keepends=True), ast.parse(source).body[0].end_lineno
+    return lines[:end], lines[end:]
+
+
+def blocks(base: list[str], variant: list[str]) -> dict[int, list[str]] | None:
+    """What the variant adds before each line of the base; None if it changes a line, or adds one without a comment."""
+    added = {}
+    for kind, i, _, start, end in SequenceMatcher(None, base, variant, autojunk=False).get_opcodes():
+        if kind == "insert" and "".join(variant[start:end]).lstrip().startswith("# "):
+            added[i] = variant[start:end]
+        elif kind != "equal":
+            return None
+    return added
+
+
+def carry(old: list[str], new: list[str], added: dict[int, list[str]]) -> list[str]:
+    """Each block follows the line that it followed, or whatever has taken that line's place."""
+    position = {0: 0}
+    for kind, i1, i2, j1, j2 in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        position |= {i + 1: j1 + i - i1 + 1 if kind == "equal" or i2 - i1 == j2 - j1 else j2 for i in range(i1, i2)}
+    lines = list(new)
+    for i in sorted(added, reverse=True):
+        lines[position[i] : position[i]] = added[i]
+    return lines
+
+
+def main(root: Path) -> None:
+    def git(*args: str) -> str:
+        return subprocess.run(["git", *args], cwd=root, check=True, capture_output=True, encoding="utf-8").stdout
+
+    _, new = split((root / "ppo.py").read_text("utf-8"))
+    commits = git("log", "--format=%H", "-20", "--", "ppo.py").split()
+    versions = [split(git("show", f"{commit}:ppo.py"))[1] for commit in commits]
+    for path in sorted(root.glob("ppo_*.py")):
+        docstring, body = split(path.read_text("utf-8"))
+        for old in (*versions[:1], new, *versions[1:]):
+            if (added := blocks(old, body)) is not None:
+                path.write_text("".join(docstring + carry(old, new, added)), "utf-8")
+                break
+        else:
+            sys.exit(
+                f"error: {path.name} is no ppo.py with added blocks; undo its edits of shared lines, and run again"
+            )
+
+
+if __name__ == "__main__":
+    main(Path(__file__).parents[1])

@@ -1,0 +1,393 @@
+"""The two tasks: rewards by hand, inputs, resets, mirrors, and faults that must stay in one world."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+import oli_envs
+from oli import robot
+from oli.kinematics import Kinematics, level
+from oli.motions import Clip
+from oli.reference import BIN, Reference
+from oli.sim import make_sim
+
+J, CPU = robot.JOINTS.index, torch.device("cpu")
+STANDING = np.array([0, 0, 0.9, 1, 0, 0, 0, *robot.HOME])
+EVERY = pytest.mark.parametrize(("task", "preset"), [(t, p) for t in ("velocity", "mimic") for p in ("quick", "paper")])
+
+
+class Scripted:
+    """A simulator that goes to whichever state the test puts in it."""
+
+    def __init__(self, worlds, *_):
+        self.worlds, self.device = worlds, CPU
+
+    def set_state(self, mask, qpos, qvel):
+        self.qpos, self.qvel = qpos.clone(), qvel.clone()
+
+    def step(self, target):
+        self.target = target
+        return self.qpos, self.qvel
+
+
+def make(task="velocity", preset="quick", worlds=1, sim=None, clips=None, **changes):
+    torch.manual_seed(0)
+    settings = replace(oli_envs.PRESETS[preset, task], **{"noise": 0, "push": 0, "delay": (0, 0)} | changes)
+    arguments = settings, worlds, sim or partial(make_sim, "mujoco"), CPU
+    if task == "velocity":
+        return oli_envs.Velocity(*arguments)
+    return oli_envs.Mimic(*arguments, clips=clips or [Clip("stand", 50, np.tile(STANDING, (500, 1)))])
+
+
+def place(env, qpos, qvel):
+    env.qpos, env.qvel = (torch.tensor(np.array(x), dtype=torch.float32).view(env.num_envs, -1) for x in (qpos, qvel))
+    env.sim.set_state(env.steps >= 0, env.qpos, env.qvel)
+    env.restart(env.steps < 0)
+
+
+def step_terms(env, action):
+    """One step's reward, and each term before its weight."""
+    _, step = env.step(action[None])
+    terms = dict(zip(env.terms, env.totals["terms"].tolist()))
+    env.metrics()
+    return step["reward"].item(), terms
+
+
+def per_joint(**values):
+    return torch.tensor([values.get(joint, 0.0) for joint in robot.JOINTS])
+
+
+def strained(env):
+    """Two steps at 100 Hz into a state in which every penalty has a value that is easy to work out."""
+    place(env, STANDING, np.zeros(37))
+    env.step(per_joint(left_elbow=1.0)[None])
+    env.metrics()
+    env.sim.qpos[0, 2] = 0.85
+    env.sim.qpos[0, 7 + J("waist_pitch")] = 0.885  # 0.1 past its limit
+    env.sim.qvel[0, :6] = torch.tensor([0.3, -0.1, 0.2, 0.5, -1.0, 0.4])  # the base is upright and faces along x
+    env.sim.qvel[0, 6 + J("head_yaw")] = 15  # 2 past its limit
+    env.command = torch.tensor([[0.6, 0.3, -0.1]])
+    return step_terms(env, per_joint(left_elbow=5.0))
+
+
+# The elbow is asked for 87.51 * 0.12 * 5 = 52.506 N m, and gets 95 % of 42. Waist and head are at their limits.
+PENALTIES = {
+    "joint_velocity": 15**2,
+    "joint_acceleration": (15 / 0.01) ** 2,
+    "torque": 39.9**2 + 80**2 + 19**2,
+    "position_limits": 0.1,
+    "velocity_limits": 2,
+}
+
+
+def test_table_1_by_hand():
+    table = {  # weight, value
+        "planar_velocity": (1.0, math.exp(-(0.3**2 + 0.4**2) / 0.25)),
+        "yaw_rate": (0.5, math.exp(-(0.5**2) / 0.25)),
+        "base_height": (0.5, math.exp(-(0.05**2) / 0.01)),
+        "vertical_velocity": (-2e-3, 0.2**2),
+        "roll_pitch_rate": (-0.15, 0.5**2 + 1),
+        "action_smoothness": (-2.5e-3, (5 - 2 * 1 + 0) ** 2),
+        "joint_velocity": (-1e-3, PENALTIES["joint_velocity"]),
+        "joint_acceleration": (-5e-7, PENALTIES["joint_acceleration"]),
+        "default_pose": (-0.1, 0.885),
+        "power": (-2.5e-7, 19 * 15),
+        "torque": (-4e-7, PENALTIES["torque"]),
+        "position_limits": (-0.2, PENALTIES["position_limits"]),
+        "velocity_limits": (-0.025, PENALTIES["velocity_limits"]),
+    }
+    env = make("velocity", "paper", sim=Scripted)
+    reward, terms = strained(env)
+    assert terms == pytest.approx({name: value for name, (_, value) in table.items()}, rel=1e-4)
+    assert dict(zip(env.terms, env.term_weights().tolist())) == pytest.approx({k: w for k, (w, _) in table.items()})
+    assert sum(weight * value for weight, value in table.values()) < 0 == reward  # clipped
+
+
+def test_table_3_by_hand():
+    table = {
+        "joint_position": (2.0, math.exp(-(0.885**2))),
+        "feet_distance": (0.5, 1),
+        "waist_pitch": (0.5, math.exp(-(0.885**2) / 3**2)),
+        "action_rate": (-1e-3, (5 - 1) ** 2),
+        "joint_velocity": (-5e-4, PENALTIES["joint_velocity"]),
+        "joint_acceleration": (-1e-7, PENALTIES["joint_acceleration"]),
+        "torque": (-1e-5, PENALTIES["torque"]),
+        "position_limits": (-1.0, PENALTIES["position_limits"]),
+        "torque_limits": (-0.01, 52.506 - 42),
+        "velocity_limits": (-0.2, PENALTIES["velocity_limits"]),
+    }
+    env = make("mimic", "paper", sim=Scripted)
+    reward, terms = strained(env)
+    assert terms == pytest.approx({name: value for name, (_, value) in table.items()}, rel=1e-4)
+    assert dict(zip(env.terms, env.term_weights().tolist())) == pytest.approx({k: w for k, (w, _) in table.items()})
+    assert reward == pytest.approx(0.01 * sum(weight * value for weight, value in table.values()), rel=1e-4)
+
+
+STRAIGHT = np.array([0, 0, 0.9115, 1, 0, 0, 0, *np.zeros(31)])  # the legs hang 0.9074 m from the base to the soles
+LEG, HIPS = 0.1774 + 0.1976 + 0.385, 2 * (0.1283 + 0.0016596)  # from hip roll to ankle; between the hip rolls
+
+
+def test_the_shaping_of_walking_by_hand():
+    env = make(sim=Scripted)
+    place(env, STRAIGHT, np.zeros(37))
+    env.command, roll = torch.tensor([[0.5, 0.0, 1.0]]), 0.2
+    env.sim.qpos[0, 2], env.sim.qpos[0, 7 + J("left_hip_roll")] = 0.9, -roll  # the left foot swings in, and stays flat
+    env.sim.qpos[0, 7 + J("left_ankle_roll")] = roll
+    env.sim.qpos[0, 0] += 0.01
+    _, terms = step_terms(env, torch.zeros(12))
+    lift, gap = LEG * (1 - math.cos(roll)), HIPS - LEG * math.sin(roll)
+    expected = {
+        "mean_velocity": math.exp(-((0.2 * 0.5) ** 2) / 0.4**2),  # a step takes in a fifth of the error
+        "mean_yaw_rate": math.exp(-((0.2 * 1.0) ** 2) / 0.5**2),
+        "drift": 0.04 * 0.2 * 1.5,
+        "alive": 1,
+        "gait": lift / 0.04,  # the first half of the stride is the left foot's
+        "foot_slide": 0.01 / 0.02,  # of the right foot alone
+        "feet_too_close": 0.16 - math.hypot(gap, lift),
+        "tilt": 0,
+    }
+    assert {name: terms[name] for name in expected} == pytest.approx(expected, abs=1e-4)
+    signs = [np.sign(step_terms(env, torch.zeros(12))[1]["gait"]) for _ in range(40)]
+    assert signs[:10] == [1] * 10 and signs[11:26] == [-1] * 15 and signs[27:] == [1] * 13  # 0.64 s a stride
+
+    env.sim.qpos[0, 3:7] = torch.tensor([math.cos(0.15), math.sin(0.15), 0, 0])
+    assert step_terms(env, torch.zeros(12))[1]["tilt"] == pytest.approx(math.sin(0.3) ** 2)
+
+
+def test_the_shaping_of_imitation_by_hand():
+    env = make("mimic", sim=Scripted, clips=[Clip("straight", 50, np.tile(STRAIGHT, (500, 1)))])
+    place(env, STRAIGHT, np.zeros(37))
+    roll, still = 0.1, torch.zeros(env.num_actions)
+    env.sim.qpos[0, 7 + J("left_hip_roll")], env.sim.qpos[0, 7 + J("left_ankle_roll")] = roll, -roll
+    env.sim.qpos[0, 2] += 0.01
+    env.sim.qvel[0, 0], env.sim.qvel[0, 5] = 1, 2
+    lift, side = LEG * (1 - math.cos(roll)), LEG * math.sin(roll)
+    expected = {
+        "feet_distance": math.exp(-((math.hypot(HIPS + side, lift) - HIPS) ** 2) / 0.1**2),
+        "feet_position": math.exp(-(lift**2 + side**2) / 0.25**2),
+        "feet_clearance": math.exp(-((lift + 0.01) ** 2 + 0.01**2) / 0.1**2),
+        "footfall": 1 - (lift + 0.01 + 0.01) / 0.025,
+        "tilt": 1,
+        "base_height": math.exp(-(0.01**2) / 0.06**2),
+        "mean_velocity": math.exp(-(0.2**2) / 0.35**2),
+        "mean_yaw_rate": math.exp(-(0.4**2) / 0.6**2),
+    }
+    terms = step_terms(env, still)[1]
+    assert {name: terms[name] for name in expected} == pytest.approx(expected, abs=1e-4)
+    env.sim.qpos[0, 3:7] = torch.tensor([math.cos(0.1), 0, math.sin(0.1), 0])
+    assert step_terms(env, still)[1]["tilt"] == pytest.approx(math.exp(-((2 * math.sin(0.1)) ** 2) / 0.2**2), abs=1e-4)
+
+
+@pytest.mark.parametrize(("task", "widths"), [("velocity", [510, 167, 3]), ("mimic", [168, 252, 9])])
+def test_the_paper_preset_has_the_papers_inputs_and_no_aid(task, widths):
+    env = make(task, "paper", sim=Scripted)
+    assert [env.observe()[name].shape[1] for name in ("actor", "critic", "privileged")] == widths
+    assert (env.settings.rate, env.num_actions, env.aids) == (100, 31, False)
+    assert env.proprioceptive.nonzero()[:, 0].tolist() == list(range(3, 3 + widths[0] // env.history))
+
+
+def test_commands_span_the_papers_ranges_and_last_ten_seconds():
+    env = make(preset="paper", worlds=1000, sim=Scripted)
+    np.testing.assert_allclose(env.command.aminmax(dim=0), [(-0.5, -0.3, -1), (1, 0.3, 1)], atol=0.02)
+    env.steps += 998
+    before = env.command
+    for kept in (True, False):
+        env.step(torch.zeros(1000, 31))
+        assert torch.equal(env.command, before) == kept
+
+
+def test_the_first_frame_by_hand():
+    env, turn = make(preset="paper", sim=Scripted), Rotation.from_euler("ZYX", [1.1, 0.3, -0.2])
+    q, qd = robot.HOME + np.arange(31) / 100, np.arange(31) / 10
+    place(env, [5, 6, 0.9, *turn.as_quat(scalar_first=True), *q], [1, 2, 3, 0.4, 0.8, 1.2, *qd])
+    gravity = [math.sin(0.3), -math.sin(-0.2) * math.cos(0.3), -math.cos(-0.2) * math.cos(0.3)]
+    frame, obs = (
+        [0.1, 0.2, 0.3, *gravity, *env.command[0], *np.arange(31) / 100, *qd / 20, *np.zeros(31)],
+        env.observe(),
+    )
+    np.testing.assert_allclose(obs["actor"][0, :102], frame, atol=1e-6)
+    np.testing.assert_allclose(obs["critic"][0, :105], [*2 * turn.inv().apply([1, 2, 3]), *frame], atol=1e-5)
+    assert obs["privileged"].tolist() == [[2, 4, 6]]  # in the world's frame, as the paper's appendix has it
+
+
+def test_noise_is_limxs_and_spares_the_critic():
+    env = make(preset="paper", worlds=2000, sim=Scripted, noise=1)
+    noise = (env.observe()["actor"][:, :102] - env.observe()["critic"][:, 3:105]).std(0)
+    expected = np.repeat([0.15 * 0.25, 0.03, 0, 0.075, 0.25 * 0.05, 0], [3, 3, 3, 31, 31, 31])
+    np.testing.assert_allclose(noise, expected, rtol=0.1)
+
+
+def test_each_action_moves_its_own_joints_target():
+    env = make(preset="paper", worlds=31, sim=Scripted)
+    env.step(0.5 * torch.eye(31))
+    np.testing.assert_allclose(env.sim.target - env.home, np.diag(0.5 * robot.ACTION_SCALE), atol=1e-6)
+
+
+def test_history_is_newest_first_and_never_holds_two_episodes():
+    env = make(preset="paper", worlds=6, sim=Scripted)
+    episode, expected = torch.zeros(6), [[0.0] * 5] * 6
+    for t in range(1, 30):
+        falls = torch.rand(6) < 0.2
+        env.sim.qpos[:, 2], env.sim.qpos[:, 7] = torch.where(falls, 0.1, 0.9), env.home[0] + episode + t / 100
+        obs, step = env.step(torch.zeros(6, 31))
+        tags = (episode + t / 100).tolist()
+        expected = [[0.0] * 5 if fell else [tag, *old[:4]] for fell, tag, old in zip(falls, tags, expected)]
+        np.testing.assert_allclose(obs["actor"].view(6, 5, 102)[:, :, 9], expected, atol=1e-5)
+        np.testing.assert_allclose(step["final"][:, 12], tags, atol=1e-5)
+        assert torch.equal(step["terminated"], falls.float())
+        episode += falls
+
+
+def test_twenty_seconds_are_a_time_out_and_no_fall():
+    env = make(worlds=2, sim=Scripted)
+    env.steps += torch.tensor([998, 999])
+    _, step = env.step(torch.zeros(2, 12))
+    assert step["truncated"].tolist() == [0, 1] and not step["terminated"].any()
+    assert env.metrics().items() >= {"charts/episodic_length": 1000, "charts/completed": 1}.items()
+
+
+@EVERY
+def test_the_last_episode_leaves_nothing_to_the_next(task, preset):
+    wild, fresh = make(task, preset, 4), make(task, preset, 4)
+    for _ in range(10):
+        wild.step(5 * torch.randn(4, wild.num_actions))
+    results = []
+    for env in (wild, fresh):
+        torch.manual_seed(1)
+        env.age, env.failures = fresh.age * 0, getattr(fresh, "failures", None)
+        env.restart(env.steps >= 0)
+        results.append((env.observe(), env.step(torch.ones(4, env.num_actions))))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@EVERY
+@pytest.mark.parametrize("fault", ["nan state", "nan action", "runaway"])
+def test_a_fault_stays_in_its_world(task, preset, fault):
+    runs = []
+    for faulty in (False, True):
+        env, steps = make(task, preset, 3), []
+        if faulty and fault == "nan state":
+            env.sim.qvel[0, 8] = math.nan
+        for _ in range(50 if fault == "runaway" else 2):
+            action = torch.zeros(3, env.num_actions)
+            action[0] = {"nan state": 0, "nan action": math.nan, "runaway": 1e6}[fault] if faulty else 0
+            env.failures = getattr(env, "failures", action) * 0  # or its falls would move the others' starts
+            obs, step = env.step(action)
+            steps.append(torch.cat([*obs.values(), step["final"], step["reward"][:, None]], dim=1))
+            assert steps[-1].abs().max() <= oli_envs.MAX_ACTION and (env.last_action * env.scale).abs().max() < 10
+            assert step["reward"].min() >= -oli_envs.FALL_COST and step["reward"].max() < 0.25
+        assert env.metrics()["charts/diverged_worlds"] == (faulty and fault == "nan state")
+        runs.append(torch.stack(steps)[:20, 1:])
+    assert torch.equal(*runs)
+
+
+def test_randomisation_stays_in_its_ranges_after_a_thousand_resets():
+    env = make(worlds=16)
+    for _ in range(1000):
+        env.restart(env.steps >= 0)
+    models = [env.sim.batch.get_model(i) for i in range(16)]
+    drawn = {
+        "mass": [model.body_mass[1:14] / robot.MASS[:13] for model in models],
+        "gain": [-model.actuator_biasprm[:, 1:3].T / [robot.KP, robot.KD] for model in models],
+        "friction": [model.pair_friction[:, :2] for model in models],
+    }
+    for name, values in drawn.items():
+        low, high = getattr(env.settings, name)
+        assert low <= np.min(values) < (low + high) / 2 < np.max(values) <= high
+
+
+def test_pushes_come_about_every_six_seconds():
+    env = make(worlds=3000, sim=Scripted, push=0.5)
+    before = env.qvel
+    env.restart(env.steps < 0)
+    for _ in range(9):
+        env.restart(env.steps < 0)
+    kicks = (env.sim.qvel - before)[(env.sim.qvel != before).any(1)]
+    assert len(kicks) == pytest.approx(3000 * 0.2 / 6, rel=0.3) and not kicks[:, 2:].any()
+    assert kicks.abs().median(0).values[:2].tolist() == pytest.approx([0.25, 0.25], abs=0.08)
+
+
+def test_a_robot_on_the_floor_drops_no_contact():
+    env = make(worlds=8)
+    qpos = env.qpos.clone()
+    qpos[:, 2] = 0.0  # both soles are wholly under the floor
+    qpos[:, 7:] = env.upper + 0.1  # and every joint is past its limit
+    env.sim.set_state(env.steps >= 0, qpos, env.qvel)
+    contacts = env.sim.batch.bind("ncon")
+    env.sim.step(qpos[:, 7:])
+    assert contacts.min() > 0 and not env.sim.batch.warning.any()
+
+
+@EVERY
+def test_a_mirrored_input_is_the_input_of_the_mirrored_state(task, preset):
+    def flip(joints):
+        return joints[..., robot.MIRROR_JOINT] * robot.MIRROR_SIGN
+
+    def flip_pose(qpos):
+        return np.concatenate([qpos[..., :7] * [1, -1, 1, 1, -1, 1, -1], flip(qpos[..., 7:])], axis=-1)
+
+    rng = np.random.default_rng(0)
+    poses = STANDING + np.sin(np.linspace(0, 2, 100)[:, None] + rng.uniform(0, 6, 38)) * rng.uniform(0, 0.1, 38)
+    poses[:, 3:7] /= np.linalg.norm(poses[:, 3:7], axis=1, keepdims=True)
+    clips = [Clip("a", 50, poses), Clip("b", 50, flip_pose(poses))]
+    env, qvel = make(task, preset, 2, Scripted, clips, mass=(1, 1), payload=(0, 0)), rng.normal(size=37)
+    env.command = torch.tensor([[0.3, 0.2, 0.1], [0.3, -0.2, -0.1]])
+    if task == "mimic":
+        env.index = env.reference.first.unique() + 5
+    last = rng.normal(size=31)
+    env.last_action = torch.tensor(np.array([last, flip(last)])).float()
+    for _ in range(5):
+        place(env, [poses[9], flip_pose(poses[9])], [qvel, [*qvel[:6] * [1, -1, 1, -1, 1, -1], *flip(qvel[6:])]])
+    action = torch.randn(1, env.num_actions)
+    for _ in range(2):
+        obs, step = env.step(torch.cat([action, env.mirror("action", action)]))
+    for name, x in obs.items():
+        assert torch.equal(env.mirror(name, env.mirror(name, x)), x)
+        torch.testing.assert_close(env.mirror(name, x[0]), x[1], atol=0.007, rtol=0)  # the knees differ by 60 g
+    torch.testing.assert_close(step["reward"][0], step["reward"][1])
+
+
+def test_the_feet_are_where_mujoco_has_them():
+    import mujoco
+
+    rng, model, kinematics = np.random.default_rng(0), robot.build_spec().compile(), Kinematics()
+    for _ in range(20):
+        data, turn = mujoco.MjData(model), Rotation.from_euler("ZYX", rng.uniform(-1.2, 1.2, 3))
+        data.qpos = [0, 0, 1, *turn.as_quat(scalar_first=True), *rng.uniform(robot.LOWER, robot.UPPER)]
+        mujoco.mj_kinematics(model, data)
+        qpos = torch.tensor(data.qpos).float()[None]
+        feet, up = kinematics.feet(qpos[:, 7:]), kinematics.rotation(qpos[:, 3:7])[:, 2]
+        heading = Rotation.from_euler("Z", turn.as_euler("ZYX")[0])
+        world = np.array([data.body(f"{foot}_link").xpos - (0, 0, 1) for foot in robot.FEET])
+        np.testing.assert_allclose(level(feet[:, :, :3, 3], up)[0], heading.inv().apply(world), atol=1e-4)
+        soles = [data.geom(f"{foot}_sole") for foot in robot.FEET]
+        lowest = [x.xpos[2] - abs(x.xmat[6:8]) @ robot.SOLE_HALF_SIZE[:2] - x.xmat[8] * 0.01 for x in soles]
+        np.testing.assert_allclose(kinematics.clearance(feet, up, qpos[:, 2])[0], lowest, atol=1e-4)
+
+
+def test_a_clip_ends_as_a_time_out_and_a_lost_track_as_a_fall():
+    nod = np.tile(STANDING, (11, 1))
+    nod[:, 7 + J("head_pitch")] = np.arange(11) / 100
+    env = make("mimic", "paper", 2, Scripted, [Clip("nod", 100, nod)] * 2)
+    for row in range(1, 11):
+        assert env.observe()["actor"][0, 99 + J("head_pitch")] == pytest.approx(row / 100)  # the row to reach
+        env.sim.qpos[1, 2] -= 0.06
+        _, step = env.step(torch.zeros(2, 31))
+        assert step["truncated"].tolist() == [row == 10, 0] and step["terminated"].tolist() == [0, row % 5 == 0]
+    assert env.failures.sum() == pytest.approx(2, abs=0.01)
+
+
+def test_episodes_start_all_along_the_clips_and_more_often_before_failures():
+    torch.manual_seed(0)
+    reference = Reference([np.zeros((n, 69)) for n in (1000, 30, 1000)], 50, Kinematics(), CPU)
+    failures = torch.zeros_like(reference.prior)
+    starts = reference.draw(failures, 20000)
+    assert (starts // 200).unique().tolist() == list(range(11)) and (starts < reference.last[starts]).all()
+    assert all((starts == first).float().mean() > 0.015 for first in (0, 1000, 1030))
+    starts = reference.draw(reference.count(failures, torch.tensor([500, 1500]), torch.tensor([True, False])), 20000)
+    assert ((starts >= 420) & (starts < 500 + BIN)).float().mean() == pytest.approx(0.52, abs=0.02)
