@@ -110,7 +110,7 @@ MIMIC_WEIGHTS = {  #       paper    quick
 # fmt: on
 # With aids, a fall has a cost, and some terms grow to their weight over each world's first simulated seconds: at full
 # weight from the start, they would stop the exploration.
-FALL_COST, RAMP_SECONDS = 2.0, {"action_smoothness": 1500, "action_rate": 500, "drift": 400}
+FALL_COST, RAMP_SECONDS = 2.0, {"action_smoothness": 1000, "action_rate": 500, "drift": 400}
 
 
 def squared(x: Tensor) -> Tensor:

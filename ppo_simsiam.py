@@ -8,7 +8,7 @@ import os
 import time
 
 START = time.monotonic()  # --max-minutes includes the imports
-os.environ.setdefault("GOMP_SPINCOUNT", "2000")  # or torch's idle threads spin on the cores that the physics needs
+os.environ.setdefault("GOMP_SPINCOUNT", "15000")  # or torch's idle threads spin on the cores that the physics needs
 
 import io
 import json
@@ -123,11 +123,11 @@ PAPER = dict(num_envs=4096, num_steps=32, update_epochs=5, num_minibatches=4, le
 # fmt: on
 PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("quick", "velocity"): {},
-    ("quick", "mimic"): dict(init_std=0.8, gamma=0.98, ent_coef=0.0, encoder=(256, 128)),
+    ("quick", "mimic"): dict(num_envs=512, gamma=0.98, ent_coef=0.001, init_std=0.8, encoder=(256, 128)),
     ("paper", "velocity"): PAPER,
     ("paper", "mimic"): PAPER,
 }
-TOTAL_TIMESTEPS = {"quick": 12_000_000, "paper": 30_000 * 4096 * 32}
+TOTAL_TIMESTEPS = {"quick": 10_000_000, "paper": 30_000 * 4096 * 32}
 POSITIVE = "num_envs num_steps update_epochs num_minibatches learning_rate target_kl clip_coef value_clip".split()
 POSITIVE += "max_grad_norm init_std total_timesteps max_minutes save_seconds threads motion_fps".split()
 NON_NEGATIVE = "seed gamma gae_lambda ent_coef vf_coef".split()

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from oli.kinematics import Kinematics
 
 BIN = 25  # rows that share a count of failures
-HARD_SHARE = 0.5  # of the episodes start shortly before a recent failure
+HARD_SHARE = 0.7  # of the episodes start shortly before a recent failure
 LEAD_SECONDS = (0.2, 1.6)  # how shortly
 
 

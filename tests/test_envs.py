@@ -390,4 +390,4 @@ def test_episodes_start_all_along_the_clips_and_more_often_before_failures():
     assert (starts // 200).unique().tolist() == list(range(11)) and (starts < reference.last[starts]).all()
     assert all((starts == first).float().mean() > 0.015 for first in (0, 1000, 1030))
     starts = reference.draw(reference.count(failures, torch.tensor([500, 1500]), torch.tensor([True, False])), 20000)
-    assert ((starts >= 420) & (starts < 500 + BIN)).float().mean() == pytest.approx(0.52, abs=0.02)
+    assert ((starts >= 420) & (starts < 500 + BIN)).float().mean() == pytest.approx(0.715, abs=0.02)
