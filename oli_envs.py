@@ -5,7 +5,7 @@ This is all that a script needs of an environment, so anything that has it can t
     env = make_env(...)       draws from torch's global generator, and resets its worlds by itself
     env.num_actions
     obs = env.observe()       "actor", "critic" and "privileged", each [worlds, width]. "critic" starts with the
-                              root's velocity, and env.proprioceptive marks its entries that the actor sees too
+                              root's velocity, and env.proprioceptive marks its entries that the robot's sensors give
     obs, step = env.step(a)   step has "reward", "terminated" and "truncated" [worlds], and "final", the critic's
                               input before any reset
     env.mirror(name, x)       an input or "action" as it would be with left and right swapped
@@ -30,7 +30,7 @@ from oli.deploy import write_onnx
 from oli.inputs import Layout
 from oli.kinematics import Kinematics, level, quaternion_from_tilt
 from oli.motions import Clip, load_motions, read_clips, reference_rows, save_clips
-from oli.reference import Reference
+from oli.reference import ANGLES, BASE, HEIGHT, PITCH, RATES, ROLL, VELOCITY, YAW_RATE, Reference
 from oli.sim import Sim, Worlds, make_sim
 
 Tensors = dict[str, Tensor]
@@ -110,7 +110,7 @@ MIMIC_WEIGHTS = {  #       paper    quick
 # fmt: on
 # With aids, a fall has a cost, and some terms grow to their weight over each world's first simulated seconds: at full
 # weight from the start, they would stop the exploration.
-FALL_COST, RAMP_SECONDS = 2.0, {"action_smoothness": 1000, "action_rate": 500, "drift": 400}
+FALL_COST, RAMP_SECONDS = 2.0, {"action_smoothness": 750, "action_rate": 500, "drift": 400}
 
 
 def squared(x: Tensor) -> Tensor:
@@ -127,10 +127,7 @@ def choose(mask: Tensor, new: Tensor | float, old: Tensor) -> Tensor:
 
 
 class Task:
-    """What the tasks share: the robot's controller, sensors, randomisation, pushes and book-keeping.
-
-    Every tensor attribute is saved in checkpoints.
-    """
+    """What the tasks share: the robot's controller, sensors, randomisation, pushes and book-keeping."""
 
     weights: dict[str, tuple[float, float]]
     history: int  # frames that the controller keeps, newest first
@@ -142,6 +139,7 @@ class Task:
     aided_critic_inputs: list[str]
     action_gain: dict[str, float]
     per_episode = "action earlier_action last_action torque acceleration mean_error drift steps episode_return".split()
+    state = [*per_episode, "qpos", "qvel", "command", "frames", "age"]  # what a checkpoint holds
 
     def __init__(self, settings: Settings, num_envs: int, make_sim: Callable[..., Sim], device: torch.device) -> None:
         self.settings, self.aids, self.num_envs, self.dt = settings, settings.aids, num_envs, 1 / settings.rate
@@ -230,7 +228,7 @@ class Task:
         asked_torque = self.kp * (self.home + self.scale * action - self.q) - self.kd * self.qd
         old_qd, old_feet = self.qd, self.world_feet
         qpos, qvel = self.sim.step(target)
-        diverged = ~(qvel.abs().amax(1) + 0 * qpos.sum(1) < MAX_SPEED)  # NaN fails every comparison
+        diverged = ~(qvel.abs().amax(1) + 0 * qpos.sum(1) < MAX_SPEED)  # a NaN in either fails the comparison
         self.qpos, self.qvel = choose(diverged, self.qpos, qpos), choose(diverged, self.qvel, qvel)
         self.sense()
         self.steps, self.age = self.steps + 1, self.age + self.dt
@@ -269,6 +267,9 @@ class Task:
         self.restart(terminated | truncated)
         sent = self.send(self.obs | step)
         return {name: sent[name] for name in self.obs}, {name: sent[name] for name in step}
+
+    def network_input(self, frames: Tensor) -> Tensor:
+        return self.aided_input(frames) if self.aids else frames
 
     def controller_action(self, frames: Tensor, action: Tensor) -> Tensor:
         """From the network's action. The joints' targets are home + scale * this."""
@@ -330,7 +331,7 @@ class Task:
 
     def look(self, inputs: Tensors) -> None:
         self.obs = {group: self.layouts[group].join(inputs) for group in ("critic", "privileged")}
-        self.obs["actor"] = self.aided_input(self.frames) if self.aids else self.frames
+        self.obs["actor"] = self.network_input(self.frames)
 
     def observe(self) -> Tensors:
         return self.send(self.obs)
@@ -369,11 +370,12 @@ class Task:
         return metrics
 
     def state_dict(self) -> Tensors:
-        return {name: x for name, x in vars(self).items() if isinstance(x, Tensor)}
+        return {name: getattr(self, name) for name in self.state}
 
     def load_state_dict(self, state: Tensors) -> None:
-        for name, x in state.items():
-            setattr(self, name, x.to(getattr(self, name).device))
+        for name in self.state:
+            setattr(self, name, state[name].to(self.device))
+        self.sense()
         self.sim.set_state(self.steps >= 0, self.qpos, self.qvel)
         self.look(self.inputs())
 
@@ -386,8 +388,7 @@ class Task:
         """`policy` maps obs["actor"] to an action."""
 
         def control(frames: Tensor) -> Tensor:
-            obs = self.aided_input(frames) if self.aids else frames
-            return self.controller_action(frames, policy(obs.to(self.learner_device)))
+            return self.controller_action(frames, policy(self.network_input(frames).to(self.learner_device)))
 
         write_onnx(control, policy, self.frames[:1].clone(), file)
 
@@ -427,10 +428,11 @@ class Velocity(Task):
         return nn.functional.normalize(last_action @ self.dial.T + 1e-8)
 
     def aided_input(self, frames: Tensor) -> Tensor:
-        return self.layouts["actor"].select([frames[:, :102], frames[:, 204:306], self.clock(frames[:, 71:102])])
+        newest, _, earlier, *_ = frames.split(sum(self.frame.widths), dim=1)
+        return self.layouts["actor"].select([newest, earlier, self.clock(newest[:, self.frame.at["last_action"]])])
 
     def feedforward(self, frames: Tensor) -> Tensor:
-        return self.clock(frames[:, 71:102]) @ self.tick @ self.dial
+        return self.clock(frames[:, self.frame.at["last_action"]]) @ self.tick @ self.dial
 
     def draw_command(self) -> Tensor:
         return self.least.lerp(self.most, self.uniform(0, 1, 3)) * (self.uniform(0, 1, 1) > 0.1)  # or stand still
@@ -485,6 +487,7 @@ class Mimic(Task):
     actor_inputs += ["reference_position", "reference_velocity", "reference_base"]
     critic_inputs = ["height", "masses", "orientation", "command", "earlier_action"]
     privileged_inputs = ["orientation"]
+    state = [*Task.state, "index", "failures"]
     aided_actor_inputs = [*actor_inputs, "feet", "feet_error", "clearance", "odometry"]
     aided_critic_inputs = ["height", "mean_error", "joint_error", "feet", "feet_error", "clearance", "clearance_error"]
     action_gain = {"hip": 2.5, "knee": 2.5, "ankle": 3.0, "waist": 2.0, "shoulder": 1.0, "elbow": 1.0}
@@ -502,7 +505,8 @@ class Mimic(Task):
 
     def feedforward(self, frames: Tensor) -> Tensor:
         """The action under which a weightless joint would follow the reference."""
-        return (frames[:, 99:130] + self.kd / self.kp * frames[:, 130:161] - self.home) / self.scale
+        q, qd = (frames[:, self.frame.at[name]] for name in ("reference_position", "reference_velocity"))
+        return (q + self.kd / self.kp * qd - self.home) / self.scale
 
     def aided_input(self, frames: Tensor) -> Tensor:
         spin, gravity, offset, qd, last_action, wanted_q, wanted_qd, base = self.frame.split(frames).values()
@@ -518,10 +522,10 @@ class Mimic(Task):
     def start(self, done: Tensor) -> tuple[Tensor, Tensor]:
         self.index = choose(done, self.draw_index(), self.index)
         row = self.reference.rows[self.index]
-        quaternion = quaternion_from_tilt(row[:, 63], row[:, 64], self.uniform(-np.pi, np.pi))
-        velocity = (self.kinematics.rotation(quaternion) @ row[:, 65:68, None])[..., 0]
-        qpos = torch.cat([self.zeros(2), row[:, 62:63] + 0.005, quaternion, row[:, :31]], dim=1)
-        return qpos, torch.cat([velocity, self.zeros(2), row[:, 68:], row[:, 31:62]], dim=1)
+        quaternion = quaternion_from_tilt(row[:, ROLL], row[:, PITCH], self.uniform(-np.pi, np.pi))
+        velocity = (self.kinematics.rotation(quaternion) @ row[:, VELOCITY, None])[..., 0]
+        qpos = torch.cat([self.zeros(2), row[:, HEIGHT, None] + 0.005, quaternion, row[:, ANGLES]], dim=1)
+        return qpos, torch.cat([velocity, self.zeros(2), row[:, YAW_RATE, None], row[:, RATES]], dim=1)
 
     def advance(self) -> None:
         self.index = self.reference.following(self.index)
@@ -529,30 +533,30 @@ class Mimic(Task):
     def task_inputs(self) -> Tensors:
         index = self.reference.following(self.index)
         row = self.reference.rows[index]
-        self.command = torch.cat([row[:, 65:67], row[:, 68:]], dim=1)
+        self.command = torch.cat([row[:, VELOCITY][:, :2], row[:, YAW_RATE, None]], dim=1)
         return {
-            "reference_position": row[:, :31],
-            "reference_velocity": row[:, 31:62],
-            "reference_base": row[:, 62:],
+            "reference_position": row[:, ANGLES],
+            "reference_velocity": row[:, RATES],
+            "reference_base": row[:, BASE],
             "masses": self.masses,
             "orientation": self.rotation[:, :, :2].flatten(1),
-            "joint_error": self.q - row[:, :31],
+            "joint_error": self.q - row[:, ANGLES],
             "feet_error": (level(self.feet, self.up) - self.reference.feet[index]).flatten(1),
             "clearance_error": self.clearance - self.reference.clearance[index],
         }
 
     def assess(self) -> tuple[Tensors, Tensors, Tensor, Tensor]:
         reference, index = self.reference, self.reference.following(self.index)
-        row, up, feet, clearance = (
-            x[index] for x in (reference.rows, reference.up, reference.feet, reference.clearance)
-        )
-        joint_error, height_error, own_feet = self.q - row[:, :31], self.height - row[:, 62], level(self.feet, self.up)
+        row, up = reference.rows[index], reference.up[index]
+        feet, clearance = reference.feet[index], reference.clearance[index]
+        joint_error, height_error = self.q - row[:, ANGLES], self.height - row[:, HEIGHT]
+        own_feet, waist_error = level(self.feet, self.up), joint_error[:, 12:15]  # yaw, roll, pitch
         distance_error = (own_feet[:, 0] - own_feet[:, 1]).norm(dim=1) - (feet[:, 0] - feet[:, 1]).norm(dim=1)
         lifted, wanted_lifted = ((x / 0.025).clamp(0, 1) for x in (self.clearance, clearance))
         terms = {
             "joint_position": kernel(joint_error, 1.0),
             "feet_distance": kernel(distance_error, 0.1),
-            "waist_pitch": kernel(joint_error[:, 12:15], 3),
+            "waist_pitch": kernel(waist_error, 3),
             "feet_position": kernel((own_feet - feet).flatten(1), 0.25),
             "feet_clearance": kernel(self.clearance - clearance, 0.1),
             "footfall": 1 - (lifted - wanted_lifted).abs().sum(1),
@@ -564,11 +568,12 @@ class Mimic(Task):
         indicators = {
             "errors/joint_position": joint_error.abs().mean(1),
             "errors/feet_distance": distance_error.abs(),
-            "errors/waist_pitch": joint_error[:, 14].abs(),
+            "errors/waist_pitch": waist_error[:, 2].abs(),
         }
         lost = (height_error.abs() > 0.25) | ((self.up * up).sum(1) < np.cos(0.8))
         lost |= (self.clearance - clearance).abs().amax(1) > 0.25
-        self.failures = reference.count(self.failures, index, lost)
+        if self.aids:  # episodes then start more often where the robot fails
+            self.failures = reference.count(self.failures, index, lost)
         return terms, indicators, lost, index == reference.last[index]
 
     def save(self, run_dir: Path) -> None:

@@ -270,7 +270,7 @@ def gae(reward: Tensor, value: Tensor, next_value: Tensor, terminated: Tensor, d
 
 
 def ppo_loss(agent: Agent, mb: dict[str, Tensor], args: Args) -> tuple[Tensor, dict[str, Tensor], dict[str, Tensor]]:
-    """The loss, figures to log, and both latents. Tensors are [views, samples, ...], and view 1 is the mirrored one."""
+    """The loss, figures to log, and both latents. Tensors are [copies, samples, ...], and copy 1 is mirrored."""
     mean, z_actor = agent.actor(mb["actor"])
     value, z_critic = agent.critic(mb["critic"])
     log_ratio = agent.log_prob(mean, mb["action"]) - mb["log_prob"]  # a mirror image has its original's probability
@@ -317,17 +317,14 @@ class SPR(nn.Module):
         self.predictor = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 256))
         self.target = copy.deepcopy(nn.Sequential(encoder, self.projector)).requires_grad_(False)
 
-    def forward(
-        self, encoder: nn.Module, x: Tensor, actions: Tensor, whole: Tensor, generator: torch.Generator
-    ) -> Tensor:
-        x = augment(x, self.args.srl_augmentation, generator)
+    def forward(self, encoder: nn.Module, x: Tensor, actions: Tensor, whole: Tensor, rng: torch.Generator) -> Tensor:
+        """The squared distance between unit vectors: the latents predicted from x[0], and the target's of x[1:]."""
+        x = augment(x, self.args.srl_augmentation, rng)
         z = [encoder(x[0])]
         for action in actions:
             z.append(self.transition(torch.cat([z[-1], action.to(z[-1].dtype)], dim=1)))
         predicted, target = self.predictor(self.projector(torch.stack(z[1:]))), self.target(x[1:])
-        distance = 2 - 2 * torch.cosine_similarity(
-            predicted.float(), target.float(), dim=-1
-        )  # of unit vectors, squared
+        distance = 2 - 2 * torch.cosine_similarity(predicted.float(), target.float(), dim=-1)
         per_window = distance.mean(0) if self.args.srl_average else distance.sum(0)
         return (per_window * whole).sum() / whole.sum().clamp(min=1)
 
@@ -377,10 +374,10 @@ def train(args: Args) -> Path:
     rank, ranks = int(os.getenv("RANK", 0)), int(os.getenv("WORLD_SIZE", 1))
     try:
         device = torch.empty(0, device=args.device or ("cuda" if torch.cuda.is_available() else "cpu")).device
-    except (RuntimeError, AssertionError):
-        raise InputError(f"--device {args.device}: this torch has no such device; try --device cpu") from None
-    if device.type == "cuda":
-        torch.cuda.set_device(device := torch.device("cuda", int(os.getenv("LOCAL_RANK", device.index))))
+        if device.type != "cpu":
+            torch.cuda.set_device(device := torch.device(device.type, int(os.getenv("LOCAL_RANK", device.index))))
+    except (RuntimeError, AssertionError, ValueError, TypeError, ImportError):
+        raise InputError(f"--device {args.device or 'cuda'}: needs cpu, or a CUDA GPU for each process") from None
     if ranks > 1:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     torch.set_num_threads(args.threads or torch.get_num_threads())
@@ -391,7 +388,7 @@ def train(args: Args) -> Path:
 
     # ---- The environment and the agent
     method = Path(__file__).stem
-    run_dir = Path(args.run_dir or f"runs/{args.task}_{method}_{args.seed}_{time.strftime('%Y%m%d_%H%M%S')}")
+    run_dir = Path(args.run_dir or f"runs/{args.task}_{method}_{args.seed}_{time.strftime('%m%d_%H%M')}_{os.getpid()}")
     torch.manual_seed(hash((args.seed, rank)))
     motions = dict(source=args.motions, fps=args.motion_fps, joint_map=args.joint_map)
     env = make_env(args.task, args.preset, args.sim, args.num_envs, device, run_dir if args.resume else None, **motions)
@@ -431,13 +428,13 @@ def train(args: Args) -> Path:
             raise InputError(f"{run_dir / 'checkpoint.pt'} is missing or damaged; restore a copy of it") from None
         iteration, global_step, earlier_seconds, discounted = checkpoint["progress"]
         for name, x in stateful.items():
-            if x is not env or rank == 0:  # the other ranks start new episodes
-                x.load_state_dict(checkpoint[name])
+            x.load_state_dict(checkpoint[name])
         obs = env.observe()
     elif rank == 0:
         run_dir.mkdir(parents=True, exist_ok=True)
         if any(run_dir.iterdir()):
             raise InputError(f"--run-dir {run_dir}: not empty; name a new folder, or go on with --resume")
+        (run_dir / "checkpoint.partial").touch(exist_ok=False)  # of two runs that start at once, one gets the folder
         env.save(run_dir)
         save()
     writer = SummaryWriter(run_dir, purge_step=global_step + 1) if rank == 0 else None
@@ -474,12 +471,12 @@ def train(args: Args) -> Path:
                 store(t, step | {"done": done, "discounted": discounted})
                 discounted = discounted * (1 - done)
 
-        # ---- Advantages. Each entry of the batch is [views, steps * worlds, ...]
+        # ---- Advantages. Each entry of the batch is [copies, steps * worlds, ...]: as it happened, and mirrored
         with torch.no_grad():
-            views = {name: rollout[name].flatten(0, 1)[None] for name in (*obs, "action")}
+            raw = {name: rollout[name].flatten(0, 1)[None] for name in (*obs, "action")}
             if args.mirror:
-                views = {name: torch.cat([x, env.mirror(name, x)]) for name, x in views.items()}
-            batch = {name: agent.normalize[name](views[name]) for name in obs} | {"action": views["action"]}
+                raw = {name: torch.cat([x, env.mirror(name, x)]) for name, x in raw.items()}
+            batch = {name: agent.normalize[name](raw[name]) for name in obs} | {"action": raw["action"]}
             if bf16:  # once, instead of in every epoch
                 batch |= {name: batch[name].bfloat16() for name in ("actor", "critic")}
             with autocast:
@@ -510,9 +507,7 @@ def train(args: Args) -> Path:
                 if ranks > 1:
                     grads = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
                     nn.utils.vector_to_parameters(mean_over_ranks(nn.utils.parameters_to_vector(grads)), grads)
-                logs["losses/grad_norm"] = nn.utils.clip_grad_norm_(
-                    agent.parameters(), args.max_grad_norm, foreach=True
-                )
+                logs["losses/grad_norm"] = nn.utils.clip_grad_norm_(agent.parameters(), args.max_grad_norm)
                 optimizer.step()
                 # SPR: the target follows the encoder slowly.
                 if "srl/loss" in logs:
@@ -521,9 +516,9 @@ def train(args: Args) -> Path:
                     history.setdefault(name, []).append(x.detach().clone())  # a CUDA graph reuses its outputs
         if args.normalize_inputs:
             for name in obs:
-                agent.normalize[name].update(views[name][:, ::5])  # neighbouring samples add little
+                agent.normalize[name].update(raw[name])
 
-        # ---- The iteration's one wait for the device, after which all ranks decide alike
+        # ---- Only now do figures come from the device to the host, and from them all ranks decide alike
         iteration, global_step, now = iteration + 1, global_step + batch_size * ranks, time.monotonic()
         share = max((global_step - first_step) / (budget - first_step), (now - START) / seconds)
         logs = {name: torch.stack(values).mean() for name, values in history.items()}
@@ -548,10 +543,8 @@ def train(args: Args) -> Path:
             for name, figure in figures.items():
                 writer.add_scalar(name, figure, global_step)
             if "charts/episodic_return" in figures:
-                summary = (
-                    "return {charts/episodic_return:.1f}, length {charts/episodic_length:.0f}, {charts/SPS:,.0f}/s"
-                )
-                bar.set_postfix_str(f"{global_step:,} steps, " + summary.format_map(figures), refresh=False)
+                shown = (figures[f"charts/{name}"] for name in ("episodic_return", "episodic_length", "SPS"))
+                bar.postfix = "{:,} steps, return {:.1f}, length {:.0f}, {:,.0f} steps/s".format(global_step, *shown)
             bar.update(min(share, 1) - bar.n)
             if stop or now - last_save > args.save_seconds:
                 writer.flush()
@@ -562,7 +555,7 @@ def train(args: Args) -> Path:
     if writer:
         writer.close()
         folder = shlex.quote(str(run_dir))
-        print(f"{global_step:,} steps are saved in {folder}. Watch the robot with: oli play {folder}")
+        print(f"{global_step:,} steps are saved in {folder}, which --resume can extend. Next: oli play {folder}")
     if ranks > 1:
         dist.destroy_process_group()
     return run_dir

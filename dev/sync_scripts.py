@@ -1,7 +1,7 @@
 """Carries an edit of ppo.py to the other scripts:  python dev/sync_scripts.py
 
-A variant is ppo.py with a docstring of its own and some added blocks. This finds the blocks, against the newest
-committed ppo.py that the variant holds whole, and sets them into today's ppo.py.
+A variant is ppo.py with a docstring of its own and some added blocks. This finds the blocks, against the ppo.py
+of the last sync or of a recent commit, and sets them into today's ppo.py.
 """
 
 import ast
@@ -43,12 +43,15 @@ def main(root: Path) -> None:
     def git(*args: str) -> str:
         return subprocess.run(["git", *args], cwd=root, check=True, capture_output=True, encoding="utf-8").stdout
 
-    _, new = split((root / "ppo.py").read_text("utf-8"))
+    source, last_sync = (root / "ppo.py").read_text("utf-8"), root / ".ppo.synced"
+    _, new = split(source)
     commits = git("log", "--format=%H", "-20", "--", "ppo.py").split()
     versions = [split(git("show", f"{commit}:ppo.py"))[1] for commit in commits]
+    if last_sync.exists():
+        versions.insert(1, split(last_sync.read_text("utf-8"))[1])
     for path in sorted(root.glob("ppo_*.py")):
         docstring, body = split(path.read_text("utf-8"))
-        for old in (*versions[:1], new, *versions[1:]):
+        for old in (*versions[:2], new, *versions[2:]):
             if (added := blocks(old, body)) is not None:
                 path.write_text("".join(docstring + carry(old, new, added)), "utf-8")
                 break
@@ -56,6 +59,7 @@ def main(root: Path) -> None:
             sys.exit(
                 f"error: {path.name} is no ppo.py with added blocks; undo its edits of shared lines, and run again"
             )
+    last_sync.write_text(source, "utf-8")
 
 
 if __name__ == "__main__":

@@ -53,6 +53,7 @@ class Layout:
     def __init__(self, names: Sequence[str], joints: np.ndarray, device: torch.device) -> None:
         self.names, self.widths = names, [len(INPUTS[name][2]) for name in names]
         images, starts = [INPUTS[name][2] for name in names], np.cumsum([0, *self.widths])
+        self.at = {name: slice(starts[i], starts[i + 1]) for i, name in enumerate(names)}  # with every joint
         keep = np.flatnonzero(np.concatenate([joints if x is JOINT else np.ones(len(x)) for x in images]))
         source = np.concatenate([start + np.abs(image) - 1 for start, image in zip(starts, images)])
         scale, noise = np.repeat([INPUTS[name][:2] for name in names], self.widths, axis=0)[keep].T

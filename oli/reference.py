@@ -6,17 +6,21 @@ from torch import Tensor, nn
 
 from oli.kinematics import Kinematics
 
+# The columns of a row. BASE is its height, roll, pitch, velocity in its own frame, and yaw rate.
+ANGLES, RATES, BASE = slice(0, 31), slice(31, 62), slice(62, 69)
+HEIGHT, ROLL, PITCH, VELOCITY, YAW_RATE = 62, 63, 64, slice(65, 68), 68
+
 BIN = 25  # rows that share a count of failures
 HARD_SHARE = 0.7  # of the episodes start shortly before a recent failure
 LEAD_SECONDS = (0.2, 1.6)  # how shortly
 
 
 class Reference:
-    """Rows [n, 69] of all clips, end to end: 31 angles, 31 rates, height, roll, pitch, velocity and yaw rate."""
+    """The rows [n, 69] of all clips, end to end, and where the feet are in each."""
 
     def __init__(self, clips: list[np.ndarray], rate: int, kinematics: Kinematics, device: torch.device) -> None:
         self.rate, self.rows = rate, torch.tensor(np.concatenate(clips), dtype=torch.float32, device=device)
-        self.up, self.feet, self.clearance = kinematics.stance(self.rows[:, :31], self.rows[:, 62:])
+        self.up, self.feet, self.clearance = kinematics.stance(self.rows[:, ANGLES], self.rows[:, BASE])
         lengths = torch.tensor([len(clip) for clip in clips], device=device)
         length = lengths.repeat_interleave(lengths)
         self.last = (lengths.cumsum(0) - 1).repeat_interleave(lengths)  # of each row's own clip

@@ -17,7 +17,8 @@ from oli_tools.flags import check_range
 from oli_tools.runs import read_run
 
 # Runs that differ only in these flags are repeats of one experiment.
-INCIDENTAL = {"seed", "run_dir", "resume", "total_timesteps", "max_minutes", "save_seconds", "threads"}
+INCIDENTAL = {"seed", "run_dir", "resume", "total_timesteps", "max_minutes", "save_seconds"}
+INCIDENTAL |= {"threads", "device", "compile"}
 Curve = tuple[np.ndarray, ...]  # x and y
 
 

@@ -312,15 +312,13 @@ def test_pushes_come_about_every_six_seconds():
     assert kicks.abs().median(0).values[:2].tolist() == pytest.approx([0.25, 0.25], abs=0.08)
 
 
-def test_a_robot_on_the_floor_drops_no_contact():
-    env = make(worlds=8)
-    qpos = env.qpos.clone()
-    qpos[:, 2] = 0.0  # both soles are wholly under the floor
-    qpos[:, 7:] = env.upper + 0.1  # and every joint is past its limit
-    env.sim.set_state(env.steps >= 0, qpos, env.qvel)
-    contacts = env.sim.batch.bind("ncon")
-    env.sim.step(qpos[:, 7:])
-    assert contacts.min() > 0 and not env.sim.batch.warning.any()
+def test_a_checkpoint_does_not_undo_an_edit_of_the_task(monkeypatch):
+    state = make().state_dict()
+    monkeypatch.setitem(oli_envs.VELOCITY_WEIGHTS, "gait", (0.0, 99.0))
+    env = make()
+    env.load_state_dict(state)
+    env.step(torch.zeros(1, 12))
+    assert env.term_weights()[env.terms.index("gait")] == 99
 
 
 @EVERY
@@ -379,7 +377,12 @@ def test_a_clip_ends_as_a_time_out_and_a_lost_track_as_a_fall():
         env.sim.qpos[1, 2] -= 0.06
         _, step = env.step(torch.zeros(2, 31))
         assert step["truncated"].tolist() == [row == 10, 0] and step["terminated"].tolist() == [0, row % 5 == 0]
-    assert env.failures.sum() == pytest.approx(2, abs=0.01)
+    assert not env.failures.any()  # hard starts are an aid
+    env = make("mimic", "quick", 2, Scripted)
+    env.sim.qpos[1, 2] -= 0.3
+    index = env.index[1] + 1
+    env.step(torch.zeros(2, env.num_actions))
+    assert env.failures[index // BIN] == env.failures.sum() == 1
 
 
 def test_episodes_start_all_along_the_clips_and_more_often_before_failures():

@@ -135,6 +135,12 @@ def test_real_files_of_other_robots_are_refused(reference_data, name, joints):
         load_motions(reference_data / "formats" / name)
 
 
+def test_a_quaternion_in_the_other_order_is_refused(tmp_path):
+    (tmp_path / "qpos.csv").write_text(table(QPOS))
+    with pytest.raises(InputError, match="qpos.csv.*upside down"):
+        load_motions(tmp_path, fps=30)
+
+
 def test_a_folder_loses_no_clip_in_silence(tmp_path, capsys):
     with pytest.raises(InputError, match="holds no motion file"):
         load_motions(tmp_path)

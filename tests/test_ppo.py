@@ -5,6 +5,7 @@ import importlib
 import json
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -196,6 +197,7 @@ def test_minutes_alone_lift_the_limit_on_steps(tmp_path):
         ("ppo", "--max-minutes -1", "--max-minutes -1"),
         ("ppo", "--encoder 0", "--encoder"),
         ("ppo", "--device abacus", "--device abacus"),
+        ("ppo", "--device mps", "--device mps"),
         ("ppo", "--task mimic --motions nowhere", "nowhere"),
         ("ppo", "--motions cmu", "--task mimic"),
         ("ppo", "--resume nowhere", "--resume nowhere"),
@@ -287,32 +289,49 @@ def test_a_refusal_is_one_line_without_a_traceback(tmp_path):
     assert (result.returncode, result.stderr.strip()) == (1, b"error: --num-envs 0: must be more than 0, and finite")
 
 
-@pytest.mark.parametrize(("script", "task"), [*((script, "velocity") for script in SCRIPTS), ("ppo", "mimic")])
-def test_nothing_in_the_rollout_or_the_update_would_wait_for_a_gpu(tmp_path, monkeypatch, script, task, task_flags):
-    waits, module = [], importlib.import_module(script)
+def waits_in_the_hot_path(folder, patch, script, flags):
+    """What would make the host wait for a GPU, from the first step to the update's end."""
+    events, module = [], importlib.import_module(script)
 
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            if any(name in str(function) for name in ("_local_scalar_dense", "nonzero", "masked_select", "unique")):
-                waits.append(str(function))
+            name = str(function)
+            by_mask = (
+                "aten.index" in name
+                and "index_" not in name
+                and any(i is not None and i.dtype == torch.bool for i in args[1])
+            )
+            if by_mask or re.search(r"item|_local_scalar|nonzero|masked_select|unique|where.default", name):
+                events.append(name)
             return function(*args, **kwargs or {})
 
-    def watched(function):  # the hot path lies between the first step and the last mean over ranks
-        def wrapper(*args):
-            result = function(*args)
-            waits.append(function.__name__)
-            return result
-
-        return wrapper
+    def watch(owner, name):
+        function = getattr(owner, name)
+        patch.setattr(owner, name, lambda *args: (function(*args), events.append(name))[0])
 
     for on_the_host in ("oli.sim_mujoco.Simulator.set_state", "oli_envs.Task.export"):
-        monkeypatch.setattr(on_the_host, lambda *args: None)
-    monkeypatch.setattr(oli_envs.Task, "step", watched(oli_envs.Task.step))
-    monkeypatch.setattr(module, "mean_over_ranks", watched(module.mean_over_ranks))
+        patch.setattr(on_the_host, lambda *args: None)
+    for name in ("tolist", "cpu", "numpy"):
+        watch(torch.Tensor, name)
+    watch(oli_envs.Task, "step")
+    watch(module, "mean_over_ranks")
     with Watch():
-        train(script, tmp_path, task_flags[task], iterations=1)
-    hot_path = waits[waits.index("step") : len(waits) - waits[::-1].index("mean_over_ranks")]
-    assert set(hot_path) == {"step", "mean_over_ranks"} and "aten._local_scalar_dense.default" in waits
+        train(script, folder, flags, iterations=1)
+    hot_path = events[events.index("step") : len(events) - events[::-1].index("mean_over_ranks")]
+    return set(hot_path) - {"step", "mean_over_ranks"}
+
+
+@pytest.mark.parametrize(("script", "task"), [*((script, "velocity") for script in SCRIPTS), ("ppo", "mimic")])
+def test_nothing_in_the_rollout_or_the_update_would_wait_for_a_gpu(tmp_path, monkeypatch, script, task, task_flags):
+    assert not waits_in_the_hot_path(tmp_path, monkeypatch, script, task_flags[task])
+
+
+@pytest.mark.parametrize(
+    "wait", [lambda x: x[0].item(), lambda x: x[x > 0], lambda x: x.tolist(), lambda x: bool(x[0])]
+)
+def test_such_a_wait_would_be_seen(tmp_path, monkeypatch, wait):
+    monkeypatch.setattr(oli_envs.Velocity, "advance", lambda env: wait(env.steps))
+    assert waits_in_the_hot_path(tmp_path, monkeypatch, "ppo", "")
 
 
 def test_the_compiled_functions_have_no_graph_break(tmp_path, monkeypatch):

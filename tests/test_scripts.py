@@ -46,6 +46,9 @@ def test_one_command_carries_an_edit_to_all_four(tmp_path, commit_first):
         sync_scripts.main(tmp_path)
         for script in VARIANTS:
             assert (tmp_path / f"{script}.py").read_text("utf-8") == edit((ROOT / f"{script}.py").read_text("utf-8"))
+    shutil.copy(ROOT / "ppo.py", tmp_path)  # a second edit, with no commit in between
+    sync_scripts.main(tmp_path)
+    assert all(added(tmp_path, script) for script in VARIANTS)
 
 
 def test_a_script_copied_alone_runs(tmp_path):

@@ -54,6 +54,8 @@ def read_robot_file(path: Path, fps: float | None) -> Clip:
         if found.any():
             raise InputError(f"frame {found.any(1).argmax()} has {fault}")
     qpos[:, 3:7] /= norm
+    if np.median(np.square(qpos[:, 4:6]).sum(1)) > 0.75:  # tilted by over 120 degrees: w was read as x
+        raise InputError("the base is upside down; docs/motions.md gives the order of each layout's quaternion")
     return Clip(path.stem, fps, qpos)
 
 
