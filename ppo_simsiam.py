@@ -439,13 +439,14 @@ def train(args: Args) -> Path:
         # ---- Rollout
         with torch.inference_mode():
             for t in range(args.num_steps):
+                store(t, obs)
+                noise = torch.randn(args.num_envs, env.num_actions, device=device)
                 with autocast:
-                    action, log_prob = act(obs["actor"], torch.randn(args.num_envs, env.num_actions, device=device))
-                store(t, obs | {"action": action, "log_prob": log_prob})
+                    action, log_prob = act(rollout["actor"][t], noise)
                 obs, step = env.step(action)
                 done = torch.max(step["terminated"], step["truncated"])
                 discounted = args.gamma * discounted + step["reward"]
-                store(t, step | {"done": done, "discounted": discounted})
+                store(t, step | {"action": action, "log_prob": log_prob, "done": done, "discounted": discounted})
                 discounted = discounted * (1 - done)
 
         # ---- Advantages. Each entry of the batch is [copies, steps * worlds, ...]: as it happened, and mirrored

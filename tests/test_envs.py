@@ -312,6 +312,23 @@ def test_pushes_come_about_every_six_seconds():
     assert kicks.abs().median(0).values[:2].tolist() == pytest.approx([0.25, 0.25], abs=0.08)
 
 
+def test_a_checkpoint_remembers_where_the_robot_failed():
+    env, resumed = make("mimic", worlds=20, sim=Scripted), make("mimic", worlds=20, sim=Scripted)
+    env.sim.qpos[0, 2] -= 0.3
+    env.step(torch.zeros(20, env.num_actions))
+    resumed.load_state_dict(env.state_dict())
+    assert torch.equal(*((torch.manual_seed(1), x.draw_index())[1] for x in (env, resumed)))
+
+
+def test_mujoco_drops_no_constraint_when_all_are_active():
+    env = make(worlds=2, physics_dt=0.02)
+    qpos, rows = env.qpos.clone(), env.sim.batch.bind("nefc")
+    qpos[:, 2], qpos[:, 7:] = -2, env.upper + 0.1  # both soles are under the floor, and every joint is past its limit
+    env.sim.set_state(env.steps >= 0, qpos, env.qvel)
+    env.sim.step(qpos[:, 7:])
+    assert rows.ravel().tolist() == [2 * 4 * 4 + 31] * 2 and not env.sim.batch.warning.any()  # four rows a corner
+
+
 def test_a_checkpoint_does_not_undo_an_edit_of_the_task(monkeypatch):
     state = make().state_dict()
     monkeypatch.setitem(oli_envs.VELOCITY_WEIGHTS, "gait", (0.0, 99.0))

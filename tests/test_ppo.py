@@ -84,9 +84,9 @@ def test_the_ppo_loss_equals_numpy():
     assert ppo.ppo_loss(agent, mb, args)[0].item() == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize(("precision", "rounding"), [("fp32", 1e-7), ("bf16", 1e-5)])
+@pytest.mark.parametrize(("precision", "rounding"), [("fp32", 1e-6), ("bf16", 1e-4)])
 def test_the_first_ratio_of_every_iteration_is_one(tmp_path, precision, rounding):
-    train("ppo", tmp_path, f"--precision {precision} --learning-rate 0.01", iterations=4)
+    train("ppo", tmp_path, f"--precision {precision} --init-std 0.002", iterations=4)  # a narrow policy shows more
     assert max(np.abs(logged(tmp_path, "losses/first_kl"))) < rounding < min(logged(tmp_path, "losses/approx_kl"))
     assert json.loads((tmp_path / "args.json").read_text())["precision"] == precision
 
