@@ -17,6 +17,7 @@ import math
 import shlex
 import signal
 import sys
+import threading
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -521,6 +522,7 @@ def train(args: Args) -> Path:
 
 
 if __name__ == "__main__":
+    threading.excepthook = lambda _: None  # on a full disk, TensorBoard's thread raises its error in this one too
     try:
         train(parse_args(sys.argv[1:]))
     except (InputError, OSError) as error:

@@ -7,6 +7,7 @@ Policies are judged after training has ended, so that judging takes nothing from
 
 import json
 import shlex
+import shutil
 import statistics
 import subprocess
 import sys
@@ -58,9 +59,11 @@ def time_to_walk(script: str, flags: list[str], run: Path, options: Options) -> 
             if (run / "policy.onnx").exists():
                 policies.setdefault((run / "policy.onnx").read_bytes(), time.monotonic() - start)
     for policy, seconds in policies.items():
-        (run / "policy.onnx").write_bytes(policy)
-        if walks(run, options.judge):
-            return seconds
+        with tempfile.TemporaryDirectory() as folder:
+            shutil.copy(run / "args.json", folder)
+            Path(folder, "policy.onnx").write_bytes(policy)
+            if walks(Path(folder), options.judge):
+                return seconds
     return float("inf")
 
 
