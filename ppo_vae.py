@@ -148,9 +148,9 @@ def parse_args(argv: list[str]) -> Args:
             saved = json.loads(Path(given.resume, "args.json").read_bytes())
             method, version, flags = saved["method"], saved["format"], saved["args"]
         except (OSError, ValueError, LookupError, TypeError):
-            raise InputError(f"--resume {given.resume}: no whole args.json there; name a run's folder") from None
+            raise InputError(f"--resume {given.resume}: name a run's folder, with its args.json whole") from None
         if version != FORMAT or flags.keys() != vars(default).keys():
-            raise InputError(f"--resume {given.resume}: use the script that made it, {method}.py with format {version}")
+            raise InputError(f"--resume {given.resume}: use the {method}.py that made it (run format {version})")
         flags = {name: tuple(value) if isinstance(value, list) else value for name, value in flags.items()}
         default = replace(Args(**flags), run_dir=given.resume, device=None, threads=None)  # it may have moved
         if given.total_timesteps or given.max_minutes:
@@ -392,6 +392,8 @@ def train(args: Args) -> Path:
         iteration, global_step, earlier_seconds, discounted = checkpoint["progress"]
         for name, x in stateful.items():
             x.load_state_dict(checkpoint[name])
+        if args.total_timesteps and global_step >= args.total_timesteps:
+            raise InputError(f"{run_dir} has made its {global_step:,} steps; add --max-minutes or --total-timesteps")
         obs = env.observe()
     elif rank == 0:
         run_dir.mkdir(parents=True, exist_ok=True)
@@ -408,7 +410,7 @@ def train(args: Args) -> Path:
     rollout: dict[str, Tensor] = {}
     batch_size = args.num_envs * args.num_steps
     budget, seconds = args.total_timesteps or math.inf, 60 * (args.max_minutes or math.inf)
-    first_step, first_time, last_save, stop = global_step, time.monotonic(), time.monotonic(), global_step >= budget
+    first_step, first_time, last_save, stop = global_step, time.monotonic(), time.monotonic(), False
     bar = tqdm(total=1.0, disable=rank > 0, bar_format="{percentage:3.0f}%|{bar:10}| {elapsed}<{remaining}{postfix}")
 
     def store(t: int, tensors: dict[str, Tensor]) -> None:
@@ -527,3 +529,5 @@ if __name__ == "__main__":
         train(parse_args(sys.argv[1:]))
     except (InputError, OSError) as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:  # before the first iteration, so there is nothing to save
+        sys.exit(130)

@@ -22,6 +22,8 @@ def export(run: Path, out: Path, /, clips: MotionFlags = OWN_CLIPS) -> None:
         run: a run's folder
         out: the folder to write. An earlier export in it is replaced, and any other file is left alone
     """
+    if (out / "args.json").exists():
+        raise InputError(f"{out} is a run's folder, whose own policy would hide the export; name another folder")
     policy = open_policy(run, clips)
     inputs, orders = layout(policy.task), (robot.JOINTS, controller.LIMX_JOINTS)
     check_layout(run, inputs, "the controller", inputs | {"frame": controller.FRAMES[policy.task]})
@@ -37,9 +39,10 @@ def export(run: Path, out: Path, /, clips: MotionFlags = OWN_CLIPS) -> None:
     for name, rows in policy.references.items():
         np.save(buffer := io.BytesIO(), rows[:, controller.columns(controller.REFERENCE, *orders)])
         files[f"clips/{name}.npy"] = buffer.getvalue()
+    replaced = ", in place of the earlier export" * (out / CHECKSUMS).exists()
     replace_export(out, files)
     with_clips = f", with {len(policy.references)} clip(s)," if policy.references else ""
-    print(f"The {policy.task} policy{with_clips} is in {out}. It runs at {policy.rate:g} Hz.")
+    print(f"The {policy.task} policy{with_clips} is in {out}{replaced}. It runs at {policy.rate:g} Hz.")
 
 
 def checksum(name: str, content: bytes) -> bytes:

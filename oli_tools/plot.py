@@ -19,6 +19,7 @@ from oli_tools.runs import read_run
 # Runs that differ only in these flags are repeats of one experiment.
 INCIDENTAL = {"seed", "run_dir", "resume", "total_timesteps", "max_minutes", "save_seconds"}
 INCIDENTAL |= {"threads", "device", "compile"}
+KINDS = ("task", "preset")
 Curve = tuple[np.ndarray, ...]  # x and y
 
 
@@ -54,13 +55,15 @@ def plot(
 
 
 def group_labels(runs: list[dict[str, Any]]) -> list[str]:
-    """Each run's method, and those of its flags that have another value in some other run."""
+    """Each run's method, and the flags that tell it from another run. A task or a preset stands for its defaults."""
     flags = [{name: value for name, value in run["args"].items() if name not in INCIDENTAL} for run in runs]
-    differing = {
-        name for own in flags for name in own if any(other.get(name, own[name]) != own[name] for other in flags)
-    }
+
+    def differs(name: str, own: dict[str, Any]) -> bool:
+        peers = [x for x in flags if name in KINDS or all(x.get(kind) == own.get(kind) for kind in KINDS)]
+        return any(other.get(name, own[name]) != own[name] for other in peers)
+
     return [
-        " ".join([run["method"], *(f"{name}={value}" for name, value in own.items() if name in differing)])
+        " ".join([run["method"], *(f"{name}={value}" for name, value in own.items() if differs(name, own))])
         for run, own in zip(runs, flags)
     ]
 

@@ -14,7 +14,9 @@ def read_run(folder: Path) -> dict[str, Any]:
     file = folder / "args.json"
     if not file.is_file():
         problem = "it holds no args.json" if folder.is_dir() else "no such folder"
-        raise InputError(f"{folder}: {problem}; name the folder of one run, which training prints when it ends")
+        inside = sorted(folder.glob("*/args.json"), key=lambda found: found.stat().st_mtime)
+        example = f"such as {inside[-1].parent}" if inside else "which training prints when it ends"
+        raise InputError(f"{folder}: {problem}; name the folder of one run, {example}")
     try:
         run = json.loads(file.read_bytes())
         if run["format"] > FORMAT:

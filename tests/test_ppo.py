@@ -224,6 +224,7 @@ def test_a_run_never_overwrites_another_and_resuming_refuses_by_name(tmp_path):
     refused("ppo_pvp", f"--run-dir {tmp_path}", "not empty")
     refused("ppo_pvp", f"--resume {tmp_path} --srl-coef 1", "--srl-coef 1.0: this cannot change.* 0.5")
     refused("ppo_pvp", f"--resume {tmp_path} --task mimic", "--task mimic: this cannot change.* velocity")
+    refused("ppo_pvp", f"--resume {tmp_path} --total-timesteps 100", "has made its 128 steps; add --max-minutes")
     for other in ("ppo", "ppo_vae"):
         refused(other, f"--resume {tmp_path}", "ppo_pvp.py")
     assert files == {file: file.read_bytes() for file in tmp_path.iterdir()}

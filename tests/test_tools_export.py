@@ -133,6 +133,10 @@ def test_a_users_file_is_not_overwritten(name, exported, tiny_runs, refusal):
     assert contents(exported) == before
 
 
+def test_an_export_stays_out_of_a_run(run, tiny_runs, refusal):
+    assert "is a run's folder" in refusal("export", tiny_runs["mimic"], run)
+
+
 def test_a_full_disk_leaves_the_earlier_export(exported, run, refusal, monkeypatch):
     def full(*args):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -70,6 +70,8 @@ def clip_names(files: list[Path]) -> list[str]:
         choices = chain([stem], (f"{stem}_{copy}" for copy in count(2)))
         name = next(name for name in choices if name.casefold() not in names)
         names[name.casefold()] = name
+        if name != stem:
+            print(f"{file}: another clip is called {stem}, so this one is {name}", file=sys.stderr)
     return list(names.values())
 
 
