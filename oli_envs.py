@@ -52,7 +52,7 @@ class Settings:
 
 
 PRESETS = {
-    ("quick", "velocity"): Settings(rate=50, physics_dt=0.01, aids=True, noise=0.25, push=0.6, delay=(0.0, 0.015)),
+    ("quick", "velocity"): Settings(rate=50, physics_dt=0.01, aids=True, noise=0.25, push=0.5, delay=(0.0, 0.015)),
     ("quick", "mimic"): Settings(rate=50, physics_dt=0.01, aids=True, noise=0.2, push=0.2, delay=(0.0, 0.008)),
     ("paper", "velocity"): Settings(rate=100, physics_dt=0.002, aids=False, noise=1.0, push=0.75),
     ("paper", "mimic"): Settings(rate=100, physics_dt=0.002, aids=False, noise=1.0, push=0.5),
@@ -69,7 +69,7 @@ VELOCITY_WEIGHTS = {  #    paper    quick
     "base_height":        (0.5,     0.5),
     "vertical_velocity":  (-2e-3,   -3e-3),
     "roll_pitch_rate":    (-0.15,   -0.2),
-    "action_smoothness":  (-2.5e-3, -5e-2),
+    "action_smoothness":  (-2.5e-3, -3e-2),
     "joint_velocity":     (-1e-3,   -1.5e-3),
     "joint_acceleration": (-5e-7,   -7e-7),
     "default_pose":       (-0.1,    -0.15),
@@ -79,7 +79,7 @@ VELOCITY_WEIGHTS = {  #    paper    quick
     "velocity_limits":    (-0.025,  -0.04),
     "mean_velocity":      (0.0,     3.0),  # over 0.1 s: exploration noise swamps the instantaneous velocities
     "mean_yaw_rate":      (0.0,     1.5),
-    "drift":              (0.0,     -3.0),  # the same errors over 0.5 s, in which the gait's sway cancels
+    "drift":              (0.0,     -2.0),  # the same errors over 0.5 s, in which the gait's sway cancels
     "alive":              (0.0,     1.5),
     "gait":               (0.0,     4.5),  # without it a short run shuffles, and never takes a step
     "foot_slide":         (0.0,     -0.3),
@@ -108,9 +108,9 @@ MIMIC_WEIGHTS = {  #       paper    quick
     "feet_too_close":     (0.0,     -10.0),
 }
 # fmt: on
-# With aids, a fall has a cost, and some terms grow to their weight over each world's first simulated seconds: at full
-# weight from the start, they would stop the exploration.
-FALL_COST, RAMP_SECONDS = 2.0, {"action_smoothness": 750, "action_rate": 500, "drift": 400}
+# With aids, these terms grow to their weight over each world's first simulated seconds. Any sooner, and the robot
+# learns to stand and lean before it has learnt to step.
+RAMP_SECONDS = {"action_smoothness": 1200, "action_rate": 500, "drift": 400}
 
 
 def squared(x: Tensor) -> Tensor:
@@ -138,6 +138,7 @@ class Task:
     aided_actor_inputs: list[str]
     aided_critic_inputs: list[str]
     action_gain: dict[str, float]
+    fall_cost: float
     per_episode = "action earlier_action last_action torque acceleration mean_error drift steps episode_return".split()
     state = [*per_episode, "qpos", "qvel", "command", "frames", "age"]  # what a checkpoint holds
 
@@ -257,7 +258,7 @@ class Task:
         terminated, truncated = failed | diverged, finished | (self.steps >= EPISODE_SECONDS * self.settings.rate)
         values = torch.stack([terms[name] for name in self.terms], dim=1)
         # The sum is never negative, as in LimX's training, or falling at once would be the best policy.
-        reward = (values @ self.term_weights()).relu() * self.dt - FALL_COST * self.aids * terminated
+        reward = (values @ self.term_weights()).relu() * self.dt - self.fall_cost * self.aids * terminated
         self.episode_return = self.episode_return + reward
         self.record(values, indicators, terminated | truncated, terminated, diverged)
 
@@ -416,6 +417,7 @@ class Velocity(Task):
     aided_actor_inputs = [*actor_inputs, *actor_inputs, "clock"]  # the newest frame, and the one before last
     aided_critic_inputs = ["height", "mean_error", "drift", "feet", "clearance", "clock", "earlier_action"]
     action_gain = {"hip": 3.0, "knee": 3.0, "ankle": 3.0}
+    fall_cost = 1.0
 
     def prepare(self) -> None:
         angle = 2 * np.pi * self.dt / STRIDE_SECONDS
@@ -454,8 +456,7 @@ class Velocity(Task):
 
     def assess(self) -> tuple[Tensors, Tensors, Tensor, Tensor]:
         error, lift = self.twist - self.command, (self.clearance[:, 0] - self.clearance[:, 1]) / 0.04
-        sine = self.clock(self.last_action)[:, 1]
-        stepping = (lift * sine.sign()).minimum(1.5 * sine.abs())  # the left foot up, then the right
+        stepping = (lift * self.clock(self.last_action)[:, 1].sign()).clamp(-1, 1)  # the left foot up, then the right
         terms = {
             "planar_velocity": kernel(error[:, :2], 0.5),
             "yaw_rate": kernel(error[:, 2], 0.5),
@@ -467,7 +468,7 @@ class Velocity(Task):
             "mean_yaw_rate": kernel(self.mean_error[:, 2], 0.5),
             "drift": self.drift.abs().sum(1),
             "alive": torch.ones_like(self.steps),
-            "gait": torch.where(self.command.any(1), stepping, 0.8 - lift.abs()).clamp(-1, 1),
+            "gait": stepping * self.command.any(1),
             "tilt": squared(self.up[:, :2]),
         }
         indicators = {"errors/planar_velocity": error[:, :2].norm(dim=1), "errors/yaw_rate": error[:, 2].abs()}
@@ -491,6 +492,7 @@ class Mimic(Task):
     aided_actor_inputs = [*actor_inputs, "feet", "feet_error", "clearance", "odometry"]
     aided_critic_inputs = ["height", "mean_error", "joint_error", "feet", "feet_error", "clearance", "clearance_error"]
     action_gain = {"hip": 2.5, "knee": 2.5, "ankle": 3.0, "waist": 2.0, "shoulder": 1.0, "elbow": 1.0}
+    fall_cost = 2.0
 
     def __init__(self, settings: Settings, *args: Any, clips: list[Clip]) -> None:
         self.clips = clips

@@ -1,16 +1,26 @@
-"""rsl_rl's PPO on our environment, through its own runner: the peer that the benchmarks compare with."""
+"""rsl_rl's PPO on our environment, through its own runner: the peer that the benchmarks compare with.
+
+    python -m benchmarks.peer --max-minutes M --run-dir DIR [--seed N]
+
+trains it to walk with its stock settings, and leaves a policy that `oli` reads.
+"""
 
 import contextlib
 import io
+import json
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
+import ppo  # isort: skip  (before torch, since it sets up torch's threads)
 import torch
 from rsl_rl.runners import OnPolicyRunner
 from tensordict import TensorDict
 from torch import Tensor
 
-import ppo
-from oli_envs import Task
+from oli_envs import Task, make_env
 
 # Isaac Lab's settings for a humanoid (G1RoughPPORunnerCfg, in 3.0.0), under the names of our flags.
 STOCK = "--num-envs 4096 --num-steps 24 --update-epochs 5 --num-minibatches 4 --learning-rate 1e-3 --target-kl 0.01"
@@ -79,3 +89,21 @@ def make_runner(env: Task, args: ppo.Args, our_networks: bool) -> OnPolicyRunner
     }
     with contextlib.redirect_stdout(io.StringIO()):
         return OnPolicyRunner(VecEnv(env), config, device=str(env.learner_device))
+
+
+def main() -> None:
+    args = ppo.parse_args([*STOCK.split(), *sys.argv[1:]])
+    torch.manual_seed(args.seed)
+    env, folder = make_env("velocity", "quick", "mujoco", args.num_envs, torch.device("cpu")), Path(str(args.run_dir))
+    runner = make_runner(env, args, our_networks=False)
+    folder.mkdir(parents=True)
+    info = {"format": ppo.FORMAT, "method": "rsl_rl", "args": asdict(args), **env.describe()}
+    (folder / "args.json").write_text(json.dumps(info))
+    while time.monotonic() - ppo.START < 60 * (args.max_minutes or 0):
+        runner.learn(1)
+        env.export(runner.alg.actor.mlp, policy := io.BytesIO())
+        ppo.write_atomically(folder / "policy.onnx", policy.getvalue())
+
+
+if __name__ == "__main__":
+    main()

@@ -280,7 +280,7 @@ def test_a_fault_stays_in_its_world(task, preset, fault):
             obs, step = env.step(action)
             steps.append(torch.cat([*obs.values(), step["final"], step["reward"][:, None]], dim=1))
             assert steps[-1].abs().max() <= oli_envs.MAX_ACTION and (env.last_action * env.scale).abs().max() < 10
-            assert step["reward"].min() >= -oli_envs.FALL_COST and step["reward"].max() < 0.25
+            assert step["reward"].min() >= -env.fall_cost and step["reward"].max() < 0.25
         assert env.metrics()["charts/diverged_worlds"] == (faulty and fault == "nan state")
         runs.append(torch.stack(steps)[:20, 1:])
     assert torch.equal(*runs)
