@@ -83,7 +83,7 @@ VELOCITY_WEIGHTS = {  #    paper    quick
     "alive":              (0.0,     1.5),
     "gait":               (0.0,     4.5),  # without it a short run shuffles, and never takes a step
     "foot_slide":         (0.0,     -0.3),
-    "feet_too_close":     (0.0,     -10.0),  # the simulated legs pass through each other, and the real ones do not
+    "narrow_stance":      (0.0,     -30.0),  # the simulated legs pass through each other, and the real ones do not
     "tilt":               (0.0,     -3.0),
 }
 MIMIC_WEIGHTS = {  #       paper    quick
@@ -252,7 +252,6 @@ class Task:
             "velocity_limits": (self.qd.abs() - self.max_speed).relu().sum(1),
             "torque_limits": (asked_torque.abs() - self.max_torque).relu().sum(1),
             "foot_slide": ((self.world_feet - old_feet)[..., :2].norm(dim=2) * self.contact).sum(1) / self.dt,
-            "feet_too_close": (0.16 - (self.feet[:, 0] - self.feet[:, 1]).norm(dim=1)).relu(),
         }
         self.action, self.earlier_action = action, self.action
         terminated, truncated = failed | diverged, finished | (self.steps >= EPISODE_SECONDS * self.settings.rate)
@@ -309,7 +308,7 @@ class Task:
         self.up = self.rotation[:, 2]
         self.velocity = (self.qvel[:, None, :3] @ self.rotation)[:, 0]
         self.twist = torch.cat([self.velocity[:, :2], self.spin[:, 2:]], dim=1)  # what a command asks for
-        feet = self.kinematics.feet(self.q)
+        feet = self.foot_poses = self.kinematics.feet(self.q)
         self.feet, self.clearance = feet[:, :, :3, 3], self.kinematics.clearance(feet, self.up, self.height)
         self.world_feet, self.contact = self.qpos[:, None, :3] + self.feet @ self.rotation.mT, self.clearance < 0.002
 
@@ -469,6 +468,7 @@ class Velocity(Task):
             "drift": self.drift.abs().sum(1),
             "alive": torch.ones_like(self.steps),
             "gait": stepping * self.command.any(1),
+            "narrow_stance": (0.08 - self.kinematics.gap(self.foot_poses)).relu(),
             "tilt": squared(self.up[:, :2]),
         }
         indicators = {"errors/planar_velocity": error[:, :2].norm(dim=1), "errors/yaw_rate": error[:, 2].abs()}
@@ -561,6 +561,7 @@ class Mimic(Task):
             "waist_pitch": kernel(waist_error, 3),
             "feet_position": kernel((own_feet - feet).flatten(1), 0.25),
             "feet_clearance": kernel(self.clearance - clearance, 0.1),
+            "feet_too_close": (0.16 - (self.feet[:, 0] - self.feet[:, 1]).norm(dim=1)).relu(),
             "footfall": 1 - (lifted - wanted_lifted).abs().sum(1),
             "tilt": kernel(self.up - up, 0.2),
             "base_height": kernel(height_error, 0.06),

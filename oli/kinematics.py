@@ -67,6 +67,11 @@ class Kinematics(nn.Module):
         """[N, 2]: each sole's lowest corner above the floor, given the base's `up` [N, 3] in its own frame."""
         return ((up[:, None, :, None] * feet[:, :, :3]).sum(2) @ self.corners).amin(2) + height[:, None]
 
+    def gap(self, feet: Tensor) -> Tensor:
+        """[N]: how far the whole left sole is to the left of the whole right one."""
+        sideways = feet[:, :, 1] @ self.corners
+        return sideways[:, 0].amin(1) - sideways[:, 1].amax(1)
+
     def stance(self, q: Tensor, base: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """A pose's `up`, levelled feet [N, 2, 3] and clearance. `base` starts with its height, roll and pitch."""
         roll, pitch, feet = base[:, 1], base[:, 2], self.feet(q)

@@ -148,7 +148,7 @@ def test_the_shaping_of_walking_by_hand():
         "alive": 1,
         "gait": lift / 0.04,  # the first half of the stride is the left foot's
         "foot_slide": 0.01 / 0.02,  # of the right foot alone
-        "feet_too_close": 0.16 - math.hypot(gap, lift),
+        "narrow_stance": 0.08 - (gap - 2 * 0.047),
         "tilt": 0,
     }
     assert {name: terms[name] for name in expected} == pytest.approx(expected, abs=1e-4)
@@ -179,6 +179,9 @@ def test_the_shaping_of_imitation_by_hand():
     }
     terms = step_terms(env, still)[1]
     assert {name: terms[name] for name in expected} == pytest.approx(expected, abs=1e-4)
+    env.sim.qpos[0, 7 + J("left_hip_roll")] = -0.2
+    distance = math.hypot(HIPS - LEG * math.sin(0.2), LEG * (1 - math.cos(0.2)))
+    assert step_terms(env, still)[1]["feet_too_close"] == pytest.approx(0.16 - distance, abs=1e-4)
     env.sim.qpos[0, 3:7] = torch.tensor([math.cos(0.1), 0, math.sin(0.1), 0])
     assert step_terms(env, still)[1]["tilt"] == pytest.approx(math.exp(-((2 * math.sin(0.1)) ** 2) / 0.2**2), abs=1e-4)
 
