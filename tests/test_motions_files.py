@@ -151,7 +151,8 @@ def test_a_folder_loses_no_clip_in_silence(tmp_path, capsys):
         write(tmp_path / name, "hello")
     assert [clip.name for clip in load_motions(tmp_path)] == ["a_b", "A_b_2"]
     assert capsys.readouterr().err.splitlines() == [
-        f"{tmp_path / 'take.fbx'}: left out, since motion files end in .bvh, .csv, .npy, .npz, .pkl"
+        f"{tmp_path / 'take.fbx'}: left out, since motion files end in .bvh, .csv, .npy, .npz, .pkl",
+        f"{tmp_path / 'more/A b.pkl'}: another clip is called A_b, so this one is A_b_2",
     ]
     write(tmp_path / "z.pkl", "")
     with pytest.raises(InputError, match="z.pkl: it is empty"):
