@@ -69,7 +69,7 @@ VELOCITY_WEIGHTS = {  #    paper    quick
     "base_height":        (0.5,     0.5),
     "vertical_velocity":  (-2e-3,   -3e-3),
     "roll_pitch_rate":    (-0.15,   -0.2),
-    "action_smoothness":  (-2.5e-3, -3e-2),
+    "action_smoothness":  (-2.5e-3, -7e-2),
     "joint_velocity":     (-1e-3,   -1.5e-3),
     "joint_acceleration": (-5e-7,   -7e-7),
     "default_pose":       (-0.1,    -0.15),
@@ -77,11 +77,11 @@ VELOCITY_WEIGHTS = {  #    paper    quick
     "torque":             (-4e-7,   -6e-7),
     "position_limits":    (-0.2,    -0.3),
     "velocity_limits":    (-0.025,  -0.04),
-    "mean_velocity":      (0.0,     3.0),  # over 0.1 s: exploration noise swamps the instantaneous velocities
-    "mean_yaw_rate":      (0.0,     1.5),
-    "drift":              (0.0,     -2.0),  # the same errors over 0.5 s, in which the gait's sway cancels
+    "mean_velocity":      (0.0,     4.5),  # over 0.1 s: exploration noise swamps the instantaneous velocities
+    "mean_yaw_rate":      (0.0,     2.5),
+    "drift":              (0.0,     -3.5),  # the same errors over 0.5 s, in which the gait's sway cancels
     "alive":              (0.0,     1.5),
-    "gait":               (0.0,     4.5),  # without it a short run shuffles, and never takes a step
+    "gait":               (0.0,     6.0),  # without it a short run shuffles, and never takes a step
     "foot_slide":         (0.0,     -0.3),
     "narrow_stance":      (0.0,     -30.0),  # the simulated legs pass through each other, and the real ones do not
     "tilt":               (0.0,     -3.0),
@@ -108,9 +108,6 @@ MIMIC_WEIGHTS = {  #       paper    quick
     "feet_too_close":     (0.0,     -10.0),
 }
 # fmt: on
-# With aids, these terms grow to their weight over each world's first simulated seconds. Any sooner, and the robot
-# learns to stand and lean before it has learnt to step.
-RAMP_SECONDS = {"action_smoothness": 1200, "action_rate": 500, "drift": 400}
 
 
 def squared(x: Tensor) -> Tensor:
@@ -130,6 +127,7 @@ class Task:
     """What the tasks share: the robot's controller, sensors, randomisation, pushes and book-keeping."""
 
     weights: dict[str, tuple[float, float]]
+    ramps: dict[str, float]  # with aids, these terms grow to their weight over each world's first simulated seconds
     history: int  # frames that the controller keeps, newest first
     actor_inputs: list[str]  # one such frame
     critic_inputs: list[str]  # besides the root's velocity and the actor's frame
@@ -163,7 +161,7 @@ class Task:
         self.max_torque, self.max_speed = self.tensor(robot.TORQUE_LIMIT), self.tensor(robot.SPEED_LIMIT)
         self.terms = [name for name, (paper, _) in self.weights.items() if paper or self.aids]
         self.paper_weights, self.quick_weights = self.tensor([self.weights[name] for name in self.terms]).T
-        self.ramps, self.age = self.tensor([RAMP_SECONDS.get(name, self.dt) for name in self.terms]), self.tensor(0)
+        self.ramp, self.age = self.tensor([self.ramps.get(name, self.dt) for name in self.terms]), self.tensor(0)
 
         gain = robot.per_joint(self.action_gain) if self.aids else np.ones(31)
         self.gain, self.num_actions = self.tensor(np.diag(gain)[gain > 0]), int(np.count_nonzero(gain))
@@ -282,7 +280,7 @@ class Task:
         return action.clamp((neutral - reach) / self.scale, (neutral + reach) / self.scale)
 
     def term_weights(self) -> Tensor:
-        return self.quick_weights * (self.age / self.ramps).clamp(max=1) if self.aids else self.paper_weights
+        return self.quick_weights * (self.age / self.ramp).clamp(max=1) ** 2 if self.aids else self.paper_weights
 
     def restart(self, done: Tensor) -> None:
         """Reset the worlds that are done, push a few, and read the sensors."""
@@ -410,6 +408,8 @@ class Velocity(Task):
     """
 
     weights, history = VELOCITY_WEIGHTS, 5
+    # First step, then steer, then be smooth. Asked for everything at once, the robot learns to stand and lean.
+    ramps = {"mean_yaw_rate": 25, "mean_velocity": 35, "drift": 55, "action_smoothness": 260}
     actor_inputs = ["angular_velocity", "gravity", "command", "joint_position", "joint_velocity", "last_action"]
     critic_inputs = ["joint_acceleration", "torque"]
     privileged_inputs: list[str] = []
@@ -454,8 +454,9 @@ class Velocity(Task):
         return {"joint_acceleration": self.acceleration, "torque": self.torque, "drift": self.drift, "clock": clock}
 
     def assess(self) -> tuple[Tensors, Tensors, Tensor, Tensor]:
-        error, lift = self.twist - self.command, (self.clearance[:, 0] - self.clearance[:, 1]) / 0.04
-        stepping = (lift * self.clock(self.last_action)[:, 1].sign()).clamp(-1, 1)  # the left foot up, then the right
+        error, lift = self.twist - self.command, (self.clearance[:, 0] - self.clearance[:, 1]) / 0.03
+        beat = self.clock(self.last_action)[:, 1]  # the left foot up, then the right
+        stepping = (lift * beat.sign()).minimum(1.5 * beat.abs()).clamp(-1, 1)  # a sudden change earns nothing more
         terms = {
             "planar_velocity": kernel(error[:, :2], 0.5),
             "yaw_rate": kernel(error[:, 2], 0.5),
@@ -484,6 +485,7 @@ class Mimic(Task):
     """
 
     weights, history = MIMIC_WEIGHTS, 1
+    ramps = {"action_rate": 300}
     actor_inputs = ["angular_velocity", "gravity", "joint_position", "joint_velocity", "last_action"]
     actor_inputs += ["reference_position", "reference_velocity", "reference_base"]
     critic_inputs = ["height", "masses", "orientation", "command", "earlier_action"]

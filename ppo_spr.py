@@ -24,14 +24,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
-import torch.distributed as dist
 import tyro
-from torch import Tensor, nn
-from torch.utils.tensorboard import SummaryWriter
-from tqdm import tqdm
-
-from oli_envs import InputError, make_env
 
 
 @dataclass
@@ -73,9 +66,9 @@ class Args:
     """worlds that run side by side, in each process"""
     num_steps: int = 24
     """steps of each world per iteration"""
-    update_epochs: int = 3
+    update_epochs: int = 2
     """passes over each rollout"""
-    num_minibatches: int = 4
+    num_minibatches: int = 6
     """gradient steps per pass"""
     learning_rate: float = 1e-3
     """Adam's first rate, which then adapts"""
@@ -87,7 +80,7 @@ class Args:
     """the λ of generalised advantage estimation"""
     clip_coef: float = 0.2
     """PPO's ε"""
-    value_clip: float = 0.2
+    value_clip: float = 10.0
     """how far a value may move per iteration before its loss is clipped"""
     ent_coef: float = 0.002
     """the weight of the entropy bonus"""
@@ -97,7 +90,7 @@ class Args:
     """gradients are scaled down to this norm"""
     init_std: float = 0.9
     """the first standard deviation of the actions"""
-    encoder: tuple[int, ...] = (128, 128)
+    encoder: tuple[int, ...] = (128, 64)
     """the widths of each encoder's layers; the last is the latent's"""
     normalize_inputs: bool = True
     """standardise the inputs by their running statistics"""
@@ -123,14 +116,26 @@ class Args:
     """average the loss over the K steps, instead of summing it"""
 
 
+if __name__ == "__main__":  # --help and a mistyped flag need not wait seconds for torch
+    tyro.cli(Args, description=__doc__)
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+from oli_envs import InputError, make_env
+
 # fmt: off
 PAPER = dict(num_envs=4096, num_steps=32, update_epochs=5, num_minibatches=4, learning_rate=1e-3, target_kl=0.01,
              gamma=0.99, gae_lambda=0.95, clip_coef=0.2, value_clip=0.2, ent_coef=0.01, vf_coef=1.0, max_grad_norm=0.5,
              init_std=1.0, encoder=(512, 256, 128), normalize_inputs=False, mirror=False)
+MIMIC = dict(num_envs=512, num_minibatches=8, gamma=0.98, ent_coef=0.001, init_std=0.8, encoder=(256, 64))
 # fmt: on
 PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("quick", "velocity"): {},
-    ("quick", "mimic"): dict(num_envs=512, gamma=0.98, ent_coef=0.001, init_std=0.8, encoder=(256, 128)),
+    ("quick", "mimic"): MIMIC,
     ("paper", "velocity"): PAPER,
     ("paper", "mimic"): PAPER,
 }
@@ -396,7 +401,8 @@ def train(args: Args) -> Path:
     obs = env.observe()
     torch.manual_seed(args.seed)  # the same weights on every rank
     agent = Agent({name: x.shape[1] for name, x in obs.items()}, env.num_actions, args).to(device)
-    optimizer = torch.optim.Adam(agent.parameters(), args.learning_rate, fused=True)
+    parameters = list(agent.parameters())
+    optimizer = torch.optim.Adam(parameters, args.learning_rate, fused=True)
     stateful: dict[str, Any] = {"agent": agent, "optimizer": optimizer, "env": env}
     # SPR: its heads learn with the same optimiser, and are saved with the rest.
     srl = stateful["srl"] = SPR(agent.actor.encoder, env.num_actions, args).to(device)
@@ -511,7 +517,7 @@ def train(args: Args) -> Path:
                 if ranks > 1:
                     grads = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
                     nn.utils.vector_to_parameters(mean_over_ranks(nn.utils.parameters_to_vector(grads)), grads)
-                logs["losses/grad_norm"] = nn.utils.clip_grad_norm_(agent.parameters(), args.max_grad_norm)
+                logs["losses/grad_norm"] = nn.utils.clip_grad_norm_(parameters, args.max_grad_norm, foreach=True)
                 optimizer.step()
                 # SPR: the target follows the encoder slowly.
                 if "srl/loss" in logs:

@@ -1,6 +1,6 @@
 """Steps a second of our scripts and of rsl_rl, with the same environment, networks and update sizes.
 
-    python benchmarks/throughput.py [--trainers ...] [--iterations N] [any flags of ppo.py]
+    python -m benchmarks.throughput [--trainers ...] [--iterations N] [any flags of ppo.py]
 
 Each trainer runs in a process of its own, and they take turns for each seed. rsl_rl writes no logs; ours do.
 """
@@ -50,59 +50,62 @@ class Options:
     """the table has the median over these"""
 
 
-def timed(function: Callable[..., Any], spans: list[tuple[float, float]], before: Callable[[], Any]) -> Any:
-    def wrapper(*args: Any) -> Any:
-        before()
-        start, result = time.perf_counter(), function(*args)
-        spans.append((start, time.perf_counter()))
-        return result
-
-    return wrapper
+class Finished(Exception):
+    """Ends a trainer as it begins the first step that is not timed."""
 
 
 def measure(trainer: str, flags: list[str], options: Options) -> list[float]:
     """Microseconds a step: in all, in the physics, in the rest of the environment, and in the learner."""
     name, own_flags = TRAINERS[trainer]
     script: Any = ppo if name == "rsl_rl" else importlib.import_module(name)
-    args, iterations = script.parse_args(flags + own_flags), options.warm_up + options.iterations + 1
-    steps: list[tuple[float, float]] = []
-    physics: list[tuple[float, float]] = []
+    args = script.parse_args(flags + own_flags)
+    first, last = options.warm_up * args.num_steps, (options.warm_up + options.iterations) * args.num_steps
+    steps: list[list[float]] = []  # when each began and ended
+    physics: list[list[float]] = []
+
+    def timed(function: Callable[[Any], Any], spans: list[list[float]], on_gpu: bool) -> Any:
+        def wrapper(argument: Any) -> Any:
+            if on_gpu:
+                torch.cuda.synchronize()  # that wait is the learner's
+            spans.append(span := [time.perf_counter()])
+            if len(spans) > last:
+                raise Finished
+            result = function(argument)
+            span.append(time.perf_counter())
+            return result
+
+        return wrapper
 
     def make_timed_env(*arguments: Any, **motions: Any) -> Any:
         env: Any = make_env(*arguments, **motions)
-        wait = (
-            torch.cuda.synchronize if env.learner_device.type == "cuda" else lambda: None
-        )  # that time is the learner's
-        env.step, env.sim.step = timed(env.step, steps, wait), timed(env.sim.step, physics, lambda: None)
+        env.step = timed(env.step, steps, env.learner_device.type == "cuda")
+        env.sim.step = timed(env.sim.step, physics, False)
         return env
 
-    if name == "rsl_rl":
-        from peer import make_runner
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        contextlib.redirect_stderr(io.StringIO()),
+        contextlib.suppress(Finished),
+    ):
+        if name == "rsl_rl":
+            from benchmarks.peer import make_runner
 
-        torch.manual_seed(args.seed)
-        torch.set_num_threads(args.threads or torch.get_num_threads())
-        device = torch.device(args.device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        env = make_timed_env(args.task, args.preset, args.sim, args.num_envs, device, source=args.motions)
-        make_runner(env, args, our_networks=True).learn(iterations)
-    else:
-        quiet = io.StringIO()
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            contextlib.redirect_stdout(quiet),
-            contextlib.redirect_stderr(quiet),
-        ):
-            args.run_dir, args.total_timesteps = folder, iterations * args.num_envs * args.num_steps
+            torch.manual_seed(args.seed)
+            torch.set_num_threads(args.threads or torch.get_num_threads())
+            device = torch.device(args.device or ("cuda" if torch.cuda.is_available() else "cpu"))
+            env = make_timed_env(args.task, args.preset, args.sim, args.num_envs, device, source=args.motions)
+            make_runner(env, args, our_networks=True).learn(last + 1)
+        else:
+            args.run_dir, args.total_timesteps, args.save_seconds = folder, 10**15, 1e9
             script.make_env = make_timed_env
             script.train(args)
 
-    first, last = options.warm_up * args.num_steps, (iterations - 1) * args.num_steps
     in_env, in_physics = (sum(end - start for start, end in spans[first:last]) for spans in (steps, physics))
     total = steps[last][0] - steps[first][0]
     return [1e6 * x / (last - first) / args.num_envs for x in (total, in_physics, in_env - in_physics, total - in_env)]
 
 
-def main() -> None:
-    options, flags = tyro.cli(Options, description=__doc__, return_unknown_args=True)
+def table(options: Options, flags: list[str]) -> None:
     results: dict[str, list[list[float]]] = {trainer: [] for trainer in options.trainers}
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         for seed in options.seeds:
@@ -117,4 +120,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    table(*tyro.cli(Options, description=__doc__, return_unknown_args=True))

@@ -1,12 +1,11 @@
-"""Seconds from the start of a script to its first saved policy that walks.
+"""Seconds from the start of a script to its first saved policy that walks, or that completes 80 % of its clips.
 
-    python benchmarks/time_to_walk.py [--scripts ...] [--seeds ...] [any flags of ppo.py]
+    python -m benchmarks.time_to_walk [--scripts ...] [--seeds ...] [any flags of ppo.py]
 
 Policies are judged after training has ended, so that judging takes nothing from it.
 """
 
-import json
-import shlex
+import math
 import shutil
 import statistics
 import subprocess
@@ -15,8 +14,12 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import tyro
+
+from benchmarks.score import evaluate
+from oli_tools.evaluate import COMMANDS
 
 
 @dataclass
@@ -25,29 +28,31 @@ class Options:
     """modules to run"""
     seeds: tuple[int, ...] = (1, 2, 3)
     """each is one run"""
-    seconds: float = 120
+    seconds: float = 90
     """of each run"""
-    every: float = 5
+    every: float = 4
     """seconds between the policies that are kept"""
-    judge: str | None = None
-    """a command that takes an export's folder, and exits 0 if it walks. By default, `oli eval` must show no fall, and
-    mean errors within 0.15 m/s and 0.2 rad/s"""
+    model: Path | None = None
+    """LimX's HU_D04_01.xml, to judge on; without it, training's model"""
+    keep: Path | None = None
+    """a new folder for the runs and their policies"""
 
 
-def oli(*args: object) -> str:
-    return subprocess.check_output([sys.executable, "-m", "oli_tools.cli", *map(str, args)], text=True)
+def succeeds(report: dict[str, Any]) -> bool:
+    """To walk is to stay up under every command, follow each at least half way, and be near on average."""
+    if report["task"] == "mimic":
+        return report["falls"] <= 0.2 * len(report["trials"])
+    if report["falls"] or report["mean"]["velocity_error"] > 0.15 or report["mean"]["yaw_rate_error"] > 0.2:
+        return False
+    return not any(
+        0 < asked < 2 * trial[error]
+        for (x, y, yaw), trial in zip(COMMANDS, report["trials"])
+        for asked, error in ((math.hypot(x, y), "velocity_error"), (abs(yaw), "yaw_rate_error"))
+    )
 
 
-def walks(run: Path, judge: str | None) -> bool:
-    if judge:
-        oli("export", run, run / "export")
-        return subprocess.run([*shlex.split(judge), run / "export"], stdout=subprocess.DEVNULL).returncode == 0
-    report = json.loads(oli("eval", run, "--json"))
-    return report["falls"] == 0 and report["mean"]["velocity_error"] <= 0.15 and report["mean"]["yaw_rate_error"] <= 0.2
-
-
-def time_to_walk(script: str, flags: list[str], run: Path, options: Options) -> float:
-    """Infinite if no policy walks."""
+def train(script: str, flags: list[str], run: Path, options: Options) -> dict[bytes, float]:
+    """Each policy that the script saved, and when it was first seen."""
     budget = ["--max-minutes", str(options.seconds / 60), "--save-seconds", str(options.every), "--run-dir", str(run)]
     policies: dict[bytes, float] = {}
     start = time.monotonic()
@@ -58,26 +63,33 @@ def time_to_walk(script: str, flags: list[str], run: Path, options: Options) -> 
                 sys.exit(process.returncode)
             if (run / "policy.onnx").exists():
                 policies.setdefault((run / "policy.onnx").read_bytes(), time.monotonic() - start)
-    for policy, seconds in policies.items():
-        with tempfile.TemporaryDirectory() as folder:
-            shutil.copy(run / "args.json", folder)
-            Path(folder, "policy.onnx").write_bytes(policy)
-            if walks(Path(folder), options.judge):
-                return seconds
-    return float("inf")
+    return policies
 
 
-def main() -> None:
-    options, flags = tyro.cli(Options, description=__doc__, return_unknown_args=True)
+def time_to_walk(script: str, flags: list[str], run: Path, options: Options) -> float:
+    """Infinite if no policy walks."""
+    kept = {}
+    for policy, seconds in train(script, flags, run, options).items():
+        kept[seconds] = folder = run / f"at_{seconds:06.1f}"
+        folder.mkdir()
+        (folder / "policy.onnx").write_bytes(policy)
+        for file in (run / "args.json", *run.glob("clips.npz")):
+            shutil.copy(file, folder)
+    return next((seconds for seconds, folder in kept.items() if succeeds(evaluate(folder, options.model))), math.inf)
+
+
+def table(options: Options, flags: list[str]) -> None:
     print(f"| Script | Median, s | Seeds {', '.join(map(str, options.seeds))} |\n|---|---|---|")
-    for script in options.scripts:
-        with tempfile.TemporaryDirectory() as folder:
-            times = [
-                time_to_walk(script, [*flags, "--seed", str(seed)], Path(folder, str(seed)), options)
-                for seed in options.seeds
-            ]
-        print(f"| {script} | {statistics.median(times):.0f} | {', '.join(f'{x:.0f}' for x in times)} |", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        for script in options.scripts:
+            runs = {seed: Path(options.keep or scratch, f"{script}_{seed}") for seed in options.seeds}
+            times = [time_to_walk(script, [*flags, "--seed", str(seed)], run, options) for seed, run in runs.items()]
+            median, *each = (
+                f"{x:.0f}" if x < math.inf else f"over {options.seconds:.0f}"
+                for x in (statistics.median(times), *times)
+            )
+            print(f"| {script} | {median} | {', '.join(each)} |", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    table(*tyro.cli(Options, description=__doc__, return_unknown_args=True))

@@ -47,9 +47,11 @@ class Kinematics(nn.Module):
             k = cross_matrix(robot.AXIS[i + 1] / np.linalg.norm(robot.AXIS[i + 1]))
             hinges[:, i, :3, :3] = eye + k @ k, k, -k @ k
             hinges[0, i, :, 3] = *robot.OFFSET[i + 1], 1
+        # So three hinges in a row are a linear map of 27 products of sines and cosines, and a leg is two such threes.
+        threes = np.einsum("atij,btjk,ctkl->tabcil", hinges[:, 0::3], hinges[:, 1::3], hinges[:, 2::3])
         corners = [[*(robot.SOLE_CENTRE + robot.SOLE_HALF_SIZE * (x, y, -1)), 1] for x in (-1, 1) for y in (-1, 1)]
         self.quadratic = nn.Buffer(torch.tensor(quadratic).float().view(16, 9))
-        self.hinges = nn.Buffer(torch.tensor(hinges).float())
+        self.threes = nn.Buffer(torch.tensor(threes).float().reshape(4, 27, 16))
         self.corners = nn.Buffer(torch.tensor(corners).float().T)
 
     def rotation(self, quaternion: Tensor) -> Tensor:
@@ -58,10 +60,11 @@ class Kinematics(nn.Module):
 
     def feet(self, q: Tensor) -> Tensor:
         """[N, 2, 4, 4]: the left and right foot's transform in the base's frame, from joint angles [N, 31]."""
-        angle = q[:, :12, None, None]
-        hinges = self.hinges[0].addcmul(self.hinges[1], angle.sin()).addcmul(self.hinges[2], angle.cos())
-        pairs = (hinges[:, 0::2] @ hinges[:, 1::2]).view(-1, 2, 3, 4, 4)
-        return pairs[:, :, 0] @ pairs[:, :, 1] @ pairs[:, :, 2]
+        angle = q[:, :12].T.contiguous().view(4, 3, -1)  # with the worlds last, products are vectorised
+        a, b, c = torch.stack([torch.ones_like(angle), angle.sin(), angle.cos()], dim=2).unbind(1)
+        products = (a[:, :, None] * b[:, None]).view(4, 9, 1, -1) * c[:, None]
+        upper, lower = (products.view(4, 27, -1).transpose(1, 2) @ self.threes).view(2, 2, -1, 4, 4).unbind(1)
+        return (upper @ lower).transpose(0, 1)
 
     def clearance(self, feet: Tensor, up: Tensor, height: Tensor) -> Tensor:
         """[N, 2]: each sole's lowest corner above the floor, given the base's `up` [N, 3] in its own frame."""

@@ -9,6 +9,8 @@ import pytest
 import sync_scripts
 from training import BATCH, ROOT, SCRIPTS, TINY, VARIANTS, logged, train
 
+from benchmarks.control import write_control
+
 NAMES = {"ppo_pvp": "PvP", "ppo_simsiam": "SimSiam", "ppo_spr": "SPR", "ppo_vae": "VAE"}
 
 
@@ -67,12 +69,7 @@ def test_a_script_imports_only_oli_envs_from_the_project(script):
 
 
 def test_the_page_on_adding_a_method_works(tmp_path, monkeypatch):
-    source = (ROOT / "ppo.py").read_text("utf-8")
-    for block in re.findall(r"```diff\n(.*?)```", (ROOT / "docs/add-a-method.md").read_text("utf-8"), re.S):
-        anchor, *lines = (line[1:] for line in block.splitlines(keepends=True))
-        assert source.count(anchor) == 1
-        source = source.replace(anchor, anchor + "".join(lines))
-    (tmp_path / "ppo_regress.py").write_text(source, "utf-8")
+    write_control(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     sizes = "--num-envs 32 --num-steps 16 --encoder 64 32 --threads 1 --device cpu --total-timesteps 5000"
     losses = logged(train("ppo_regress", tmp_path / "run", sizes=sizes).folder, "srl/loss")

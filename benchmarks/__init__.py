@@ -1,0 +1,1 @@
+"""Timings, and the comparison of the methods. Run each from the repository as `python -m benchmarks.NAME`."""

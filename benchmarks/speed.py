@@ -1,0 +1,114 @@
+"""Every table of docs/performance.md. It takes about 90 minutes, and the machine should do nothing else.
+
+python -m benchmarks.speed [--model HU_D04_01.xml] [--parts ...]
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+import ppo  # isort: skip  (before torch, since it sets up torch's threads)
+import torch
+import tyro
+
+from benchmarks import scaling, throughput, time_to_walk
+from benchmarks.score import evaluate
+from oli_envs import make_env
+
+Part = Literal["start", "limits", "throughput", "walk", "peer", "imitate", "long", "scaling"]
+HARDSHIPS = ["--push 0.5", "--payload 5", "--friction 0.5", "--delay-ms 15"]
+
+
+@dataclass
+class Options:
+    parts: tuple[Part, ...] = get_args(Part)
+    """which tables to make"""
+    model: Path | None = None
+    """LimX's HU_D04_01.xml, to judge policies on; without it, training's model"""
+    motions: str = "cmu"
+    """the clips for imitation"""
+
+
+def seconds_until(text: bytes, *flags: str) -> float:
+    """From the start of ppo_pvp.py until it has printed `text`."""
+    start, printed = time.monotonic(), b""
+    with subprocess.Popen([sys.executable, "-m", "ppo_pvp", *flags], stdout=-1, stderr=subprocess.STDOUT) as process:
+        assert process.stdout
+        while text not in printed and (byte := process.stdout.read(1)):
+            printed += byte
+        process.kill()
+    assert text in printed, printed
+    return time.monotonic() - start
+
+
+def start() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        usage = statistics.median(seconds_until(b"--mirror", "--help") for _ in range(3))
+        progress = statistics.median(seconds_until(b"steps/s", "--run-dir", f"{folder}/{i}") for i in range(3))
+    print(f"--help: {usage:.2f} s. The first line of progress: {progress:.1f} s.")
+
+
+def limits() -> None:
+    """What a step of quick walking would cost if the learner only multiplied matrices, at the processor's best rate."""
+    args = ppo.Args()
+    env = make_env(args.task, args.preset, args.sim, 2, torch.device("cpu"))
+    agent = ppo.Agent({name: x.shape[1] for name, x in env.observe().items()}, env.num_actions, args)
+    actor, critic = (sum(p.numel() for p in net.parameters() if p.ndim == 2) for net in (agent.actor, agent.critic))
+    passes = 3 * args.update_epochs * (1 + args.mirror)  # a backward pass costs two forward ones
+    operations = 2 * (actor + 2 * critic + passes * (actor + critic))
+    for dtype in torch.float32, torch.bfloat16:
+        x, spans = torch.randn(2048, 2048, dtype=dtype), []
+        for _ in range(5):
+            begun = time.perf_counter()
+            x.mm(x)
+            spans.append(time.perf_counter() - begun)
+        rate = 2 * len(x) ** 3 / min(spans)
+        print(f"{dtype}: {rate / 1e9:.0f} GFLOP/s, so {1e6 * operations / rate:.1f} µs for a step's {operations:,}.")
+
+
+def hardships(run: Path, model: Path | None) -> None:
+    print("| Conditions | Falls | Velocity error, m/s | Yaw rate error, rad/s | Targets, rad/s² |\n" + "|---" * 5 + "|")
+    for flags in "", *HARDSHIPS, " ".join(HARDSHIPS):
+        report = evaluate(run, model, *flags.split())
+        means = (report["mean"].get(x, torch.nan) for x in ("velocity_error", "yaw_rate_error", "target_acceleration"))
+        print("| {} | {} | {:.3f} | {:.3f} | {:.0f} |".format(flags or "none", report["falls"], *means), flush=True)
+
+
+def long(model: Path | None) -> None:
+    with tempfile.TemporaryDirectory() as run:
+        subprocess.run([sys.executable, "-m", "ppo_pvp", "--max-minutes", "20", "--run-dir", run], check=True)
+        hardships(Path(run), model)
+
+
+def main(options: Options) -> None:
+    def first_success(flags: list[str], script: str = "ppo_pvp", seconds: float = 90, every: float = 4) -> None:
+        time_to_walk.table(time_to_walk.Options((script,), seconds=seconds, every=every, model=options.model), flags)
+
+    def rates() -> None:
+        throughput.table(throughput.Options(), [])
+        paper = throughput.Options(("rsl_rl", "rsl_rl-bf16", "ppo", "pvp"), iterations=1, warm_up=1)
+        throughput.table(paper, ["--preset", "paper", "--num-envs", "256"])
+
+    imitation = ["--task", "mimic", "--srl-interval", "50", "--motions", options.motions]
+    parts = {
+        "start": start,
+        "limits": limits,
+        "throughput": rates,
+        "walk": lambda: first_success([]),
+        "peer": lambda: first_success([], "benchmarks.peer", seconds=600),
+        "imitate": lambda: first_success(imitation, seconds=300, every=20),
+        "long": lambda: long(options.model),
+        "scaling": scaling.main,
+    }
+    for part in options.parts:
+        print(f"\n## {part}\n", flush=True)
+        parts[part]()
+
+
+if __name__ == "__main__":
+    main(tyro.cli(Options, description=__doc__))
