@@ -9,7 +9,7 @@ import os
 import time
 
 START = time.monotonic()  # --max-minutes includes the imports
-os.environ.setdefault("GOMP_SPINCOUNT", "15000")  # or torch's idle threads spin on the cores that the physics needs
+os.environ.setdefault("GOMP_SPINCOUNT", "60000")  # or torch's idle threads spin on the cores that the physics needs
 
 import io
 import json
@@ -348,7 +348,7 @@ def train(args: Args) -> Path:
         raise InputError(f"--device {args.device or 'cuda'}: needs cpu, or a CUDA GPU for each process") from None
     if ranks > 1:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    torch.set_num_threads(args.threads or torch.get_num_threads())
+    torch.set_num_threads(threads := args.threads or torch.get_num_threads())
     cpu_has_bf16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
     has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if device.type == "cuda" else cpu_has_bf16
     bf16 = args.precision == "bf16" or (args.precision == "auto" and has_bf16)
@@ -430,7 +430,8 @@ def train(args: Args) -> Path:
         # VAE: a random stream of its own, so that runs of all methods with one seed are paired.
         generator.manual_seed(hash((args.seed, rank, iteration, 1)))
 
-        # ---- Rollout
+        # ---- Rollout. Waking a thread costs more than a small operation, so only the physics uses them all
+        torch.set_num_threads(min(threads, 1 + args.num_envs // 1024))
         with torch.inference_mode():
             for t in range(args.num_steps):
                 store(t, obs)
@@ -442,6 +443,7 @@ def train(args: Args) -> Path:
                 discounted = args.gamma * discounted + step["reward"]
                 store(t, step | {"action": action, "log_prob": log_prob, "done": done, "discounted": discounted})
                 discounted = discounted * (1 - done)
+        torch.set_num_threads(threads)
 
         # ---- Advantages. Each entry of the batch is [copies, steps * worlds, ...]: as it happened, and mirrored
         with torch.no_grad():

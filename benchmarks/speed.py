@@ -3,6 +3,7 @@
 python -m benchmarks.speed [--model HU_D04_01.xml] [--parts ...]
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
+from unittest import mock
 
 import ppo  # isort: skip  (before torch, since it sets up torch's threads)
 import torch
@@ -89,6 +91,10 @@ def main(options: Options) -> None:
     def first_success(flags: list[str], script: str = "ppo_pvp", seconds: float = 90, every: float = 4) -> None:
         time_to_walk.table(time_to_walk.Options((script,), seconds=seconds, every=every, model=options.model), flags)
 
+    def peer() -> None:
+        with mock.patch.dict(os.environ, GOMP_SPINCOUNT=throughput.PEER_SPIN):
+            first_success([], "benchmarks.peer", seconds=600)
+
     def rates() -> None:
         throughput.table(throughput.Options(), [])
         paper = throughput.Options(("rsl_rl", "rsl_rl-bf16", "ppo", "pvp"), iterations=1, warm_up=1)
@@ -100,7 +106,7 @@ def main(options: Options) -> None:
         "limits": limits,
         "throughput": rates,
         "walk": lambda: first_success([]),
-        "peer": lambda: first_success([], "benchmarks.peer", seconds=600),
+        "peer": peer,
         "imitate": lambda: first_success(imitation, seconds=300, every=20),
         "long": lambda: long(options.model),
         "scaling": scaling.main,

@@ -8,6 +8,8 @@ Each trainer runs in a process of its own, and they take turns for each seed. rs
 import contextlib
 import importlib
 import io
+import itertools
+import os
 import statistics
 import tempfile
 import time
@@ -16,6 +18,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
 from typing import Any
+from unittest import mock
 
 import tyro
 
@@ -24,6 +27,7 @@ import torch
 
 from oli_envs import make_env
 
+PEER_SPIN = "15000"  # rsl_rl is fastest if torch's idle threads soon leave their cores to the physics
 TRAINERS = {  # a script, and its flags
     "rsl_rl": ("rsl_rl", []),
     "rsl_rl-bf16": ("rsl_rl", ["--precision", "bf16"]),
@@ -107,10 +111,10 @@ def measure(trainer: str, flags: list[str], options: Options) -> list[float]:
 
 def table(options: Options, flags: list[str]) -> None:
     results: dict[str, list[list[float]]] = {trainer: [] for trainer in options.trainers}
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        for seed in options.seeds:
-            for trainer in options.trainers:
-                results[trainer].append(pool.submit(measure, trainer, [*flags, "--seed", str(seed)], options).result())
+    for seed, trainer in itertools.product(options.seeds, options.trainers):
+        spin = {"GOMP_SPINCOUNT": PEER_SPIN} if TRAINERS[trainer][0] == "rsl_rl" else {}
+        with mock.patch.dict(os.environ, spin), ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            results[trainer].append(pool.submit(measure, trainer, [*flags, "--seed", str(seed)], options).result())
     medians = {trainer: [statistics.median(column) for column in zip(*rows)] for trainer, rows in results.items()}
     base = medians[options.trainers[0]]
     print("| Trainer | Steps/s | Ratio | Physics, µs | Task, µs | Learner, µs | Learner's ratio |\n" + "|---" * 7 + "|")
