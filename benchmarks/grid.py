@@ -7,6 +7,7 @@ Each core takes one run at a time. Stop it whenever you like: it skips the finis
 
 import contextlib
 import csv
+import fnmatch
 import importlib
 import io
 import json
@@ -17,7 +18,6 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
-from fnmatch import fnmatch
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,7 @@ from oli import InputError
 from ppo import write_atomically
 
 METHODS = {name: f"ppo_{name}" for name in ("pvp", "simsiam", "spr", "vae", "regress")}
+MAIN = ("ppo", *METHODS)
 ARMS = {  # a script and its flags
     "velocity": {"ppo": "ppo"} | METHODS | {
         "ppo-no-mirror": "ppo --no-mirror",
@@ -54,7 +55,7 @@ class Options:
     out: Path = Path("runs/grid")
     """holds a folder for each run, named TASK_ARM_SEED"""
     only: tuple[str, ...] = ("*",)
-    """patterns of the runs' names, such as 'velocity_*' or '*_pvp_11'"""
+    """patterns of the runs' names, in the order to run them, such as 'velocity_*' or '*_pvp_11'"""
     stage: int = 122_880
     """steps from one score to the next: a whole number of iterations"""
     stages: int = 8
@@ -92,8 +93,9 @@ def complete(name: str, options: Options, flags: list[str]) -> str:
     module: Any = importlib.import_module(script)
     own += ["--task", task, "--seed", seed, *["--motions", options.motions] * (task == "mimic"), *flags]
     rows = read_rows(run / "curve.csv")
-    for steps in range((len(rows) + 1) * options.stage, options.stages * options.stage + 1, options.stage):
-        start = module.START = time.monotonic()
+    marks = [options.stage * (i + 1) for i in range(options.stages)]
+    for steps in marks[len(rows) :]:
+        start, module.START = time.process_time(), time.monotonic()
         if steps_made(run) < steps:
             place = ["--resume" if run.exists() else "--run-dir", str(run), "--total-timesteps", str(steps)]
             args = module.parse_args([*own, *place])
@@ -103,8 +105,8 @@ def complete(name: str, options: Options, flags: list[str]) -> str:
                 module.train(args)
         if steps_made(run) < steps:  # a signal stopped it, and it has saved
             os._exit(130)
-        row = {"task": task, "arm": arm, "seed": seed, "steps": steps, "seconds": time.monotonic() - start}
-        last = transfer(run, options.model) if steps == options.stages * options.stage else {}
+        row = {"task": task, "arm": arm, "seed": seed, "steps": steps, "cpu_seconds": time.process_time() - start}
+        last = transfer(run, options.model) if steps == marks[-1] and arm in MAIN else {}
         rows.append(row | score(run) | diagnostics(run) | last)
         write_rows(run / "curve.csv", rows)
     return f"{name} scores {float(rows[-1]['score']):.2f}"
@@ -117,7 +119,7 @@ def collect(out: Path, names: Iterable[str]) -> None:
 def main(argv: list[str]) -> None:
     options, flags = tyro.cli(Options, args=argv, description=__doc__, return_unknown_args=True)
     every = [f"{task}_{arm}_{seed}" for task, arms in ARMS.items() for arm in arms for seed in SEEDS[task]]
-    names = [name for name in every if any(fnmatch(name, pattern) for pattern in options.only)]
+    names = list(dict.fromkeys(name for pattern in options.only for name in fnmatch.filter(every, pattern)))
     if not names or min(options.stage, options.stages, options.jobs) < 1:
         raise InputError(f"--only must match a run, such as {every[0]}; --stage, --stages and --jobs must be 1 or more")
     if options.model and not options.model.is_file():

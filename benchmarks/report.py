@@ -1,0 +1,181 @@
+"""Redraw the figures and tables of docs/results.md from the grid's curves.
+
+    python -m benchmarks.report [--curves runs/grid/curves.csv] [--page docs/results.md]
+
+Intervals are 95 % bootstrap intervals over seeds, which are resampled in pairs.
+"""
+
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import tyro
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from benchmarks.grid import MAIN, read_rows
+
+PANELS = {  # of each picture: a task, a column and the arms
+    "comparison": [(task, "score", MAIN) for task in ("velocity", "mimic")],
+    "indicators": [
+        *(("velocity", column, MAIN) for column in ("fell", "planar_velocity", "action_penalty")),
+        *(("mimic", column, MAIN) for column in ("waist_pitch", "feet_distance", "joint_position")),
+    ],
+    "ablations": [
+        ("velocity", "score", ("ppo", "pvp", "ppo-no-mirror", "pvp-no-mirror", "pvp-value")),
+        ("mimic", "score", ("ppo", "pvp", "pvp-interval-50", "pvp-interval-100")),
+        ("mimic", "score", ("ppo", "pvp", "pvp-data-10", "pvp-data-50", "pvp-value")),
+    ],
+}
+Runs = dict[str, dict[str, np.ndarray]]  # arm -> column -> [seeds, stages]
+
+
+def read(file: Path) -> dict[str, Runs]:
+    """Each task's runs. Pairs need equal runs, so an arm that lacks a seed or a stage of PPO's is left out."""
+    rows: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
+    for row in sorted(read_rows(file), key=lambda row: (int(row["seed"]), int(row["steps"]))):
+        task, arm = row.pop("task"), row.pop("arm")
+        rows[task][arm].append({name: float(x or "nan") for name, x in row.items()})
+    tasks: dict[str, Runs] = defaultdict(dict)
+    for task, arms in rows.items():
+        wanted = [(row["seed"], row["steps"]) for row in arms.get("ppo", [])]
+        seeds, stages = (len(set(values)) for values in zip(*wanted)) if wanted else (0, 0)
+        for arm, own in arms.items():
+            if [(row["seed"], row["steps"]) for row in own] == wanted and len(own) == seeds * stages:
+                tasks[task][arm] = {name: np.reshape([row[name] for row in own], (seeds, -1)) for name in own[0]}
+            else:
+                print(f"{task} {arm} is left out: it or ppo is unfinished", file=sys.stderr)
+    return tasks
+
+
+def interval(statistic: Callable[..., np.ndarray], *samples: np.ndarray) -> np.ndarray:
+    """The statistic of the means over seeds (axis 0), and its bounds. All samples get the same draws of seeds."""
+    draws = np.random.default_rng(0).integers(len(samples[0]), size=(4000, len(samples[0])))
+    bounds = np.quantile(statistic(*(x[draws].mean(1) for x in samples)), [0.025, 0.975], 0, method="nearest")
+    return np.array([statistic(*(x.mean(0)[None] for x in samples))[0], *bounds])
+
+
+def steps_to_reach(curves: np.ndarray, goals: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Where each of the curves [n, stages] first meets its goal, between two stages; infinite if it never does."""
+    reached, each = curves >= goals[:, None], np.arange(len(curves))
+    after = reached.argmax(1)
+    before = np.maximum(after - 1, 0)
+    rise = curves[each, after] - curves[each, before]
+    share = np.divide(goals - curves[each, before], rise, out=np.zeros_like(rise), where=rise > 0)
+    return np.where(reached.any(1), steps[before] + share * (steps[after] - steps[before]), np.inf)
+
+
+def cell(values: np.ndarray, style: str) -> str:
+    texts = ["never" if np.isinf(x) else format(x, style) for x in values]
+    return "–" if np.isnan(values[0]) else "{} ({} to {})".format(*texts)
+
+
+def mean(x: np.ndarray, style: str) -> str:
+    return cell(interval(lambda m: m, x), style)
+
+
+def learning(arm: str, runs: Runs) -> dict[str, str]:
+    own, base = runs[arm], runs.get("ppo-no-mirror" if arm.endswith("no-mirror") else "ppo", runs["ppo"])
+    needed = interval(lambda a, b: steps_to_reach(a, b[:, -1], own["steps"][0] / 1e6), own["score"], base["score"])
+    return {
+        "Area": mean(own["score"].mean(1), ".2f"),
+        "Less PPO's": "" if own is base else mean((own["score"] - base["score"]).mean(1), "+.2f"),
+        "Final score": mean(own["score"][:, -1], ".2f"),
+        "Less PPO's ": "" if own is base else mean((own["score"] - base["score"])[:, -1], "+.2f"),
+        "Million steps to PPO's final": cell(needed, ".2f"),
+        "CPU seconds": mean(own["cpu_seconds"].sum(1), ".0f"),
+    }
+
+
+def last(columns: dict[str, tuple[str, str]]) -> Callable[[str, Runs], dict[str, str]]:
+    """A table of values at the last stage, from each column's heading and style."""
+    return lambda arm, runs: {
+        heading: mean(runs[arm][name][:, -1], style)
+        for name, (heading, style) in columns.items()
+        if any(np.isfinite(own.get(name, np.nan)).any() for own in runs.values())
+    }
+
+
+TABLES = {
+    "learning": learning,
+    "indicators": last(
+        {
+            "action_penalty": ("Action penalty", ".3f"),
+            "planar_velocity": ("Velocity, m/s", ".3f"),
+            "yaw_rate": ("Yaw rate, rad/s", ".3f"),
+            "waist_pitch": ("Waist pitch, rad", ".3f"),
+            "feet_distance": ("Feet, m", ".3f"),
+            "joint_position": ("Joints, rad", ".3f"),
+        }
+    ),
+    "transfer": last(
+        {
+            "eval_falls": ("Falls", ".1f"),
+            "eval_velocity_error": ("Velocity, m/s", ".3f"),
+            "eval_yaw_rate_error": ("Yaw rate, rad/s", ".3f"),
+            "eval_joint_position_error": ("Joints, rad", ".3f"),
+            "eval_target_acceleration": ("Targets, rad/s²", ".0f"),
+        }
+    ),
+    "diagnostics": last(
+        {
+            "probe_r2": ("Probe R²", ".2f"),
+            "effective_rank": ("Rank", ".0f"),
+            "value_effective_rank": ("Critic's rank", ".0f"),
+            "view_gap": ("View gap", ".3f"),
+            "learning_rate": ("Rate", ".4f"),
+        }
+    ),
+}
+
+
+def table(name: str, runs: Runs) -> str:
+    rows = {arm: TABLES[name](arm, runs) for arm in runs if name in ("learning", "diagnostics") or arm in MAIN}
+    lines = [["", *map(str.strip, rows["ppo"])], ["---"] * (1 + len(rows["ppo"]))]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines + [[arm, *row.values()] for arm, row in rows.items()])
+
+
+def draw(panels: list, tasks: dict[str, Runs], file: Path) -> None:
+    columns, rows = min(len(panels), 3), 1 + (len(panels) - 1) // 3
+    figure = Figure(figsize=(4.4 * columns, 3.3 * rows), layout="constrained")
+    for i, (task, column, arms) in enumerate(panels, start=1):
+        axes = figure.add_subplot(rows, columns, i, title=task, xlabel="steps", ylabel=column.replace("_", " "))
+        for colour, arm in enumerate(arms):
+            if own := tasks[task].get(arm):
+                middle, low, high = interval(lambda m: m, own[column])
+                axes.plot(own["steps"][0], middle, color=f"C{colour}", label=arm)
+                axes.fill_between(own["steps"][0], low, high, color=f"C{colour}", alpha=0.12, linewidth=0)
+        axes.xaxis.set_major_formatter(EngFormatter())
+        axes.spines[["top", "right"]].set_visible(False)
+        if axes.lines:
+            axes.legend(frameon=False, fontsize="small")
+    figure.savefig(file, dpi=100)
+
+
+def main(curves: Path = Path("results/curves.csv"), page: Path | None = None) -> None:
+    """Draw the pictures beside the curves, and print the tables.
+
+    Args:
+        curves: as benchmarks/grid.py collects them
+        page: put each table into this page instead, under its line <!-- TASK NAME -->
+    """
+    tasks = read(curves)
+    if not any(tasks.values()):
+        sys.exit(f"error: {curves} is missing, or holds no finished runs of ppo; run python -m benchmarks.grid")
+    for name, panels in PANELS.items():
+        draw(panels, tasks, curves.with_name(f"{name}.png"))
+    tables = {f"{task} {name}": table(name, runs) for task, runs in tasks.items() if runs for name in TABLES}
+    if page:
+        text = page.read_text("utf-8")
+        for title, new in tables.items():
+            text = re.sub(rf"(?<=<!-- {title} -->\n)(\|.*\n)*", new, text)
+        page.write_text(text, "utf-8")
+    else:
+        print(*(f"{title}\n\n{text}" for title, text in tables.items()), sep="\n")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
