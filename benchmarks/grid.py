@@ -1,6 +1,6 @@
 """Train every run of the comparison, and collect their curves in OUT/curves.csv.
 
-    python -m benchmarks.grid [--model HU_D04_01.xml] [any flags of ppo.py]
+    python benchmarks/grid.py [--model HU_D04_01.xml] [any flags of ppo.py]
 
 Each core takes one run at a time. Stop it whenever you like: it skips the finished runs, and resumes the others.
 """
@@ -25,10 +25,10 @@ from typing import Any
 import torch
 import tyro
 
-from benchmarks.control import write_control
-from benchmarks.score import diagnostics, score, transfer
+from control import write_control
 from oli import InputError
 from ppo import write_atomically
+from score import diagnostics, score, transfer
 
 METHODS = {name: f"ppo_{name}" for name in ("pvp", "simsiam", "spr", "vae", "regress")}
 MAIN = ("ppo", *METHODS)
@@ -136,7 +136,7 @@ def main(argv: list[str]) -> None:
     if options.commands:
         for name in names:
             own = [arg for arg in argv if arg != "--commands"]
-            print(shlex.join(["python", "-m", "benchmarks.grid", *own, "--only", name]))
+            print(shlex.join(["python", "benchmarks/grid.py", *own, "--only", name]))
         return
     threads = ["--threads", "1"] if min(options.jobs, len(names)) > 1 else []
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:

@@ -1,6 +1,6 @@
 """Redraw the figures and tables of docs/results.md from the grid's curves.
 
-    python -m benchmarks.report [--curves runs/grid/curves.csv] [--page docs/results.md]
+    python benchmarks/report.py [--curves runs/grid/curves.csv] [--page docs/results.md]
 
 Intervals are 95 % bootstrap intervals over seeds, which are resampled in pairs.
 """
@@ -16,7 +16,7 @@ import tyro
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from benchmarks.grid import MAIN, read_rows
+from grid import MAIN, read_rows
 
 PANELS = {  # of each picture: a task, a column and the arms
     "comparison": [(task, "score", MAIN) for task in ("velocity", "mimic")],
@@ -164,7 +164,7 @@ def main(curves: Path = Path("results/curves.csv"), page: Path | None = None) ->
     """
     tasks = read(curves)
     if not any(tasks.values()):
-        sys.exit(f"error: {curves} is missing, or holds no finished runs of ppo; run python -m benchmarks.grid")
+        sys.exit(f"error: {curves} is missing, or holds no finished runs of ppo; run python benchmarks/grid.py")
     for name, panels in PANELS.items():
         draw(panels, tasks, curves.with_name(f"{name}.png"))
     tables = {f"{task} {name}": table(name, runs) for task, runs in tasks.items() if runs for name in TABLES}

@@ -1,6 +1,6 @@
 """The cost of every script and every `oli` verb, on small and large inputs.
 
-python -m benchmarks.scaling
+python benchmarks/scaling.py
 """
 
 import itertools
@@ -9,8 +9,9 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from threading import Barrier
 
-from benchmarks import throughput  # isort: skip  (before torch, since it sets up torch's threads)
+import throughput  # isort: skip  (before torch, since it sets up torch's threads)
 import numpy as np
 
 from oli.motions import load_motions
@@ -21,7 +22,7 @@ SCRIPTS, WORLDS, CLIPS = ("ppo", "pvp", "simsiam", "spr", "vae"), (32, 512, 4096
 def scripts() -> None:
     """Rollouts are cut to 6 steps, the least that SPR takes, or the paper's sizes would need an hour."""
     print(f"| µs a step, at {' / '.join(map(str, WORLDS))} worlds | {' | '.join(SCRIPTS)} |\n" + "|---" * 6 + "|")
-    throughput.measure("ppo", [], throughput.Options(iterations=1))  # what a process does only once is not timed
+    throughput.measure("ppo", [], throughput.Options(iterations=1), Barrier(1))  # to warm the process up
     for preset, task in itertools.product(("quick", "paper"), ("velocity", "mimic")):
         print(f"| {preset} {task} |", end="")
         for script in SCRIPTS:
@@ -29,7 +30,7 @@ def scripts() -> None:
             for worlds in WORLDS:
                 flags = f"--preset {preset} --task {task} --num-envs {worlds} --num-steps 6".split()
                 options = throughput.Options(iterations=max(1, 128 // worlds), warm_up=int(worlds < 100))
-                costs.append(f"{throughput.measure(script, flags, options)[0]:.0f}")
+                costs.append(f"{throughput.measure(script, flags, options, Barrier(1))[0]:.0f}")
             print(f" {' / '.join(costs)} |", end="", flush=True)
         print()
 

@@ -1,6 +1,6 @@
 """Every table of docs/performance.md. It takes about 90 minutes, and the machine should do nothing else.
 
-python -m benchmarks.speed [--model HU_D04_01.xml] [--parts ...]
+python benchmarks/speed.py [--model HU_D04_01.xml] [--parts ...]
 """
 
 import os
@@ -18,9 +18,11 @@ import ppo  # isort: skip  (before torch, since it sets up torch's threads)
 import torch
 import tyro
 
-from benchmarks import scaling, throughput, time_to_walk
-from benchmarks.score import evaluate
+import scaling
+import throughput
+import time_to_walk
 from oli_envs import make_env
+from score import evaluate
 
 Part = Literal["start", "limits", "throughput", "walk", "peer", "imitate", "long", "scaling"]
 HARDSHIPS = ["--push 0.5", "--payload 5", "--friction 0.5", "--delay-ms 15"]

@@ -1,8 +1,9 @@
 """Steps a second of our scripts and of rsl_rl, with the same environment, networks and update sizes.
 
-    python -m benchmarks.throughput [--trainers ...] [--iterations N] [any flags of ppo.py]
+    python benchmarks/throughput.py [--trainers ...] [--iterations N] [any flags of ppo.py]
 
-Each trainer runs in a process of its own, and they take turns for each seed. rsl_rl writes no logs; ours do.
+Each trainer has a process of its own. They take turns, an iteration each, so that a machine whose speed drifts
+treats them alike. rsl_rl writes no logs; ours do.
 """
 
 import contextlib
@@ -10,19 +11,20 @@ import importlib
 import io
 import itertools
 import os
-import statistics
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from dataclasses import dataclass
 from multiprocessing import get_context
+from threading import Barrier, BrokenBarrierError
 from typing import Any
 from unittest import mock
 
 import tyro
 
 import ppo  # isort: skip  (before torch, since it sets up torch's threads)
+import numpy as np
 import torch
 
 from oli_envs import make_env
@@ -47,80 +49,100 @@ class Options:
     trainers: tuple[str, ...] = ("rsl_rl", "rsl_rl-bf16", "ppo", "pvp", "pvp-50")
     """the first is what the others are compared with"""
     iterations: int = 50
-    """that are timed"""
+    """that are timed; of any 50, one carries the loss at interval 50"""
     warm_up: int = 3
     """iterations before those"""
     seeds: tuple[int, ...] = (1, 2, 3)
     """the table has the median over these"""
 
 
-class Finished(Exception):
-    """Ends a trainer as it begins the first step that is not timed."""
+def turns(barrier: Barrier, own: int) -> Iterator[None]:
+    """Yields when it is the turn of trainer `own`, which the others spend waiting."""
+    for turn in itertools.count():
+        barrier.wait()
+        if turn % barrier.parties == own:
+            yield
 
 
-def measure(trainer: str, flags: list[str], options: Options) -> list[float]:
+def measure(trainer: str, flags: list[str], options: Options, barrier: Barrier, own: int = 0) -> list[float]:
     """Microseconds a step: in all, in the physics, in the rest of the environment, and in the learner."""
     name, own_flags = TRAINERS[trainer]
     script: Any = ppo if name == "rsl_rl" else importlib.import_module(name)
-    args = script.parse_args(flags + own_flags)
-    first, last = options.warm_up * args.num_steps, (options.warm_up + options.iterations) * args.num_steps
-    steps: list[list[float]] = []  # when each began and ended
-    physics: list[list[float]] = []
+    args, my_turns = script.parse_args(flags + own_flags), turns(barrier, own)
+    spent: dict[str, list[float]] = {"iteration": [], "physics": [], "env": []}
+    begun = 0.0
 
-    def timed(function: Callable[[Any], Any], spans: list[list[float]], on_gpu: bool) -> Any:
+    def between_steps(env: Any) -> None:
+        nonlocal begun
+        if env.learner_device.type == "cuda":
+            torch.cuda.synchronize()  # that wait is the learner's
+        if len(spent["env"]) % args.num_steps == 0:
+            spent["iteration"] += [time.perf_counter() - begun] if begun else []
+            next(my_turns)
+            if len(spent["iteration"]) == options.warm_up + options.iterations:
+                raise BrokenBarrierError  # as in the others, once this one has ended
+            begun = time.perf_counter()
+
+    def timed(function: Callable[[Any], Any], part: str, before: Callable[[], None]) -> Any:
         def wrapper(argument: Any) -> Any:
-            if on_gpu:
-                torch.cuda.synchronize()  # that wait is the learner's
-            spans.append(span := [time.perf_counter()])
-            if len(spans) > last:
-                raise Finished
-            result = function(argument)
-            span.append(time.perf_counter())
+            before()
+            start, result = time.perf_counter(), function(argument)
+            spent[part].append(time.perf_counter() - start)
             return result
 
         return wrapper
 
     def make_timed_env(*arguments: Any, **motions: Any) -> Any:
         env: Any = make_env(*arguments, **motions)
-        env.step = timed(env.step, steps, env.learner_device.type == "cuda")
-        env.sim.step = timed(env.sim.step, physics, False)
+        env.step = timed(env.step, "env", lambda: between_steps(env))
+        env.sim.step = timed(env.sim.step, "physics", lambda: None)
         return env
 
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
         contextlib.redirect_stderr(io.StringIO()),
-        contextlib.suppress(Finished),
+        contextlib.suppress(BrokenBarrierError),
     ):
         if name == "rsl_rl":
-            from benchmarks.peer import make_runner
+            from peer import make_runner
 
             torch.manual_seed(args.seed)
             torch.set_num_threads(args.threads or torch.get_num_threads())
             device = torch.device(args.device or ("cuda" if torch.cuda.is_available() else "cpu"))
             env = make_timed_env(args.task, args.preset, args.sim, args.num_envs, device, source=args.motions)
-            make_runner(env, args, our_networks=True).learn(last + 1)
+            make_runner(env, args, our_networks=True).learn(10**9)
         else:
             args.run_dir, args.total_timesteps, args.save_seconds = folder, 10**15, 1e9
             script.make_env = make_timed_env
             script.train(args)
 
-    in_env, in_physics = (sum(end - start for start, end in spans[first:last]) for spans in (steps, physics))
-    total = steps[last][0] - steps[first][0]
-    return [1e6 * x / (last - first) / args.num_envs for x in (total, in_physics, in_env - in_physics, total - in_env)]
+    steps = options.iterations * args.num_steps
+    total = sum(spent["iteration"][-options.iterations :])
+    in_env, in_physics = (sum(spent[part][-steps:]) for part in ("env", "physics"))
+    return [1e6 * x / steps / args.num_envs for x in (total, in_physics, in_env - in_physics, total - in_env)]
+
+
+def side_by_side(options: Options, flags: list[str]) -> list[list[float]]:
+    context, futures = get_context("spawn"), []
+    with context.Manager() as manager, contextlib.ExitStack() as pools:
+        barrier = manager.Barrier(len(options.trainers))
+        for i, trainer in enumerate(options.trainers):
+            with mock.patch.dict(os.environ, {"GOMP_SPINCOUNT": PEER_SPIN} if "rsl_rl" in trainer else {}):
+                pool = pools.enter_context(ProcessPoolExecutor(1, context))
+                futures.append(pool.submit(measure, trainer, flags, options, barrier, i))
+        wait(futures, return_when=FIRST_COMPLETED)  # the first trainer's last turn has come, or one has failed
+        barrier.abort()
+        return [future.result() for future in futures]
 
 
 def table(options: Options, flags: list[str]) -> None:
-    results: dict[str, list[list[float]]] = {trainer: [] for trainer in options.trainers}
-    for seed, trainer in itertools.product(options.seeds, options.trainers):
-        spin = {"GOMP_SPINCOUNT": PEER_SPIN} if TRAINERS[trainer][0] == "rsl_rl" else {}
-        with mock.patch.dict(os.environ, spin), ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            results[trainer].append(pool.submit(measure, trainer, [*flags, "--seed", str(seed)], options).result())
-    medians = {trainer: [statistics.median(column) for column in zip(*rows)] for trainer, rows in results.items()}
-    base = medians[options.trainers[0]]
+    """A ratio is the median of each seed's own."""
+    costs = np.array([side_by_side(options, [*flags, "--seed", str(seed)]) for seed in options.seeds])
+    medians, ratios = np.median(costs, 0), np.median(costs[:, :1] / costs, 0)
     print("| Trainer | Steps/s | Ratio | Physics, µs | Task, µs | Learner, µs | Learner's ratio |\n" + "|---" * 7 + "|")
-    for trainer, (total, physics, task, learner) in medians.items():
-        print(f"| {trainer} | {1e6 / total:,.0f} | {base[0] / total:.2f} | {physics:.1f} | {task:.1f} |", end=" ")
-        print(f"{learner:.2f} | {base[3] / learner:.2f} |")
+    for trainer, (total, physics, task, learner), ratio in zip(options.trainers, medians, ratios):
+        print(f"| {trainer} | {1e6 / total:,.0f} | {ratio[0]:.3f} | {physics:.1f} | {task:.1f} |", end=" ")
+        print(f"{learner:.1f} | {ratio[3]:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

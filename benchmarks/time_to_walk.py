@@ -1,11 +1,12 @@
 """Seconds from the start of a script to its first saved policy that walks, or that completes 80 % of its clips.
 
-    python -m benchmarks.time_to_walk [--scripts ...] [--seeds ...] [any flags of ppo.py]
+    python benchmarks/time_to_walk.py [--scripts ...] [--seeds ...] [any flags of ppo.py]
 
 Policies are judged after training has ended, so that judging takes nothing from it.
 """
 
 import math
+import shlex
 import shutil
 import statistics
 import subprocess
@@ -18,8 +19,8 @@ from typing import Any
 
 import tyro
 
-from benchmarks.score import evaluate
 from oli_tools.evaluate import COMMANDS
+from score import evaluate, oli
 
 
 @dataclass
@@ -34,6 +35,8 @@ class Options:
     """seconds between the policies that are kept"""
     model: Path | None = None
     """LimX's HU_D04_01.xml, to judge on; without it, training's model"""
+    judge: str | None = None
+    """in place of `oli eval`, a command that takes an export's folder, and exits 0 if it walks"""
     keep: Path | None = None
     """a new folder for the runs and their policies"""
 
@@ -49,6 +52,13 @@ def succeeds(report: dict[str, Any]) -> bool:
         for (x, y, yaw), trial in zip(COMMANDS, report["trials"])
         for asked, error in ((math.hypot(x, y), "velocity_error"), (abs(yaw), "yaw_rate_error"))
     )
+
+
+def passes(run: Path, options: Options) -> bool:
+    if options.judge:
+        oli("export", run, run / "export")
+        return subprocess.run([*shlex.split(options.judge), run / "export"], stdout=subprocess.DEVNULL).returncode == 0
+    return succeeds(evaluate(run, options.model))
 
 
 def train(script: str, flags: list[str], run: Path, options: Options) -> dict[bytes, float]:
@@ -75,7 +85,7 @@ def time_to_walk(script: str, flags: list[str], run: Path, options: Options) -> 
         (folder / "policy.onnx").write_bytes(policy)
         for file in (run / "args.json", *run.glob("clips.npz")):
             shutil.copy(file, folder)
-    return next((seconds for seconds, folder in kept.items() if succeeds(evaluate(folder, options.model))), math.inf)
+    return next((seconds for seconds, folder in kept.items() if passes(folder, options)), math.inf)
 
 
 def table(options: Options, flags: list[str]) -> None:

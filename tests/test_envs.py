@@ -146,7 +146,7 @@ def test_the_shaping_of_walking_by_hand():
         "mean_yaw_rate": math.exp(-((0.2 * 1.0) ** 2) / 0.5**2),
         "drift": 0.04 * 0.2 * 1.5,
         "alive": 1,
-        "gait": lift / 0.04,  # the first half of the stride is the left foot's
+        "gait": lift / 0.03,  # the first half of the stride is the left foot's
         "foot_slide": 0.01 / 0.02,  # of the right foot alone
         "narrow_stance": 0.08 - (gap - 2 * 0.047),
         "tilt": 0,
@@ -157,6 +157,23 @@ def test_the_shaping_of_walking_by_hand():
 
     env.sim.qpos[0, 3:7] = torch.tensor([math.cos(0.15), math.sin(0.15), 0, 0])
     assert step_terms(env, torch.zeros(12))[1]["tilt"] == pytest.approx(math.sin(0.3) ** 2)
+
+
+def test_a_foot_earns_no_more_by_rising_before_its_time():
+    env = make(sim=Scripted)
+    place(env, STRAIGHT, np.zeros(37))
+    env.command, env.sim.qpos[0, 7 + J("left_knee")] = torch.ones(1, 3), 1.5
+    earned = [step_terms(env, torch.zeros(12))[1]["gait"] for _ in range(20)]
+    beats = np.sin(np.pi / 4 + 2 * np.pi * np.arange(1, 21) / 32)  # the clock starts an eighth of a stride in
+    assert earned[:11] == pytest.approx(np.minimum(1.5 * beats[:11], 1), abs=1e-3) and earned[13:] == [-1] * 7
+
+
+def test_ramped_terms_grow_as_the_square_of_the_time():
+    env = make(sim=Scripted)
+    for age, share in ((0, 0), (130, 0.25), (260, 1), (1000, 1)):
+        env.age = torch.tensor(age + 0.02)
+        weights = dict(zip(env.terms, env.term_weights().tolist()))
+        assert (weights["action_smoothness"], weights["gait"]) == pytest.approx((-0.07 * share, 6), abs=1e-4)
 
 
 def test_the_shaping_of_imitation_by_hand():

@@ -9,7 +9,7 @@ import pytest
 import sync_scripts
 from training import BATCH, ROOT, SCRIPTS, TINY, VARIANTS, logged, train
 
-from benchmarks.control import write_control
+from control import write_control
 
 NAMES = {"ppo_pvp": "PvP", "ppo_simsiam": "SimSiam", "ppo_spr": "SPR", "ppo_vae": "VAE"}
 
@@ -66,6 +66,12 @@ def test_a_script_copied_alone_runs(tmp_path):
 def test_a_script_imports_only_oli_envs_from_the_project(script):
     imports = re.findall(r"^\s*(?:from|import) ((?:oli|ppo)\S*)", (ROOT / f"{script}.py").read_text("utf-8"), re.M)
     assert imports == ["oli_envs"]
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_help_does_not_wait_for_torch(script):
+    result = subprocess.run([sys.executable, "-X", "importtime", ROOT / f"{script}.py", "--help"], capture_output=True)
+    assert b"--num-envs" in result.stdout and b"tyro" in result.stderr and b"torch" not in result.stderr
 
 
 def test_the_page_on_adding_a_method_works(tmp_path, monkeypatch):
