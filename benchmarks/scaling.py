@@ -20,7 +20,7 @@ SCRIPTS, WORLDS, CLIPS = ("ppo", "pvp", "simsiam", "spr", "vae"), (32, 512, 4096
 
 
 def scripts() -> None:
-    """Rollouts are cut to 6 steps, the least that SPR takes, or the paper's sizes would need an hour."""
+    """On one thread. Rollouts are cut to 6 steps, the least that SPR takes, to keep the paper's sizes affordable."""
     print(f"| µs a step, at {' / '.join(map(str, WORLDS))} worlds | {' | '.join(SCRIPTS)} |\n" + "|---" * 6 + "|")
     throughput.measure("ppo", [], throughput.Options(iterations=1), Barrier(1))  # to warm the process up
     for preset, task in itertools.product(("quick", "paper"), ("velocity", "mimic")):
@@ -28,7 +28,7 @@ def scripts() -> None:
         for script in SCRIPTS:
             costs = []
             for worlds in WORLDS:
-                flags = f"--preset {preset} --task {task} --num-envs {worlds} --num-steps 6".split()
+                flags = f"--preset {preset} --task {task} --num-envs {worlds} --num-steps 6 --threads 1".split()
                 options = throughput.Options(iterations=max(1, 128 // worlds), warm_up=int(worlds < 100))
                 costs.append(f"{throughput.measure(script, flags, options, Barrier(1))[0]:.0f}")
             print(f" {' / '.join(costs)} |", end="", flush=True)

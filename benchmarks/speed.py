@@ -41,7 +41,8 @@ class Options:
 def seconds_until(text: bytes, *flags: str) -> float:
     """From the start of ppo_pvp.py until it has printed `text`."""
     start, printed = time.monotonic(), b""
-    with subprocess.Popen([sys.executable, "-m", "ppo_pvp", *flags], stdout=-1, stderr=subprocess.STDOUT) as process:
+    command = [sys.executable, "-m", "ppo_pvp", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         assert process.stdout
         while text not in printed and (byte := process.stdout.read(1)):
             printed += byte
@@ -97,16 +98,11 @@ def main(options: Options) -> None:
         with mock.patch.dict(os.environ, GOMP_SPINCOUNT=throughput.PEER_SPIN):
             first_success([], "benchmarks.peer", seconds=600)
 
-    def rates() -> None:
-        throughput.table(throughput.Options(), [])
-        paper = throughput.Options(("rsl_rl", "rsl_rl-bf16", "ppo", "pvp"), iterations=1, warm_up=1)
-        throughput.table(paper, ["--preset", "paper", "--num-envs", "256"])
-
     imitation = ["--task", "mimic", "--srl-interval", "50", "--motions", options.motions]
     parts = {
         "start": start,
         "limits": limits,
-        "throughput": rates,
+        "throughput": lambda: throughput.table(throughput.Options(), []),
         "walk": lambda: first_success([]),
         "peer": peer,
         "imitate": lambda: first_success(imitation, seconds=300, every=20),
