@@ -127,7 +127,7 @@ class Task:
     """What the tasks share: the robot's controller, sensors, randomisation, pushes and book-keeping."""
 
     weights: dict[str, tuple[float, float]]
-    ramps: dict[str, float]  # with aids, these terms grow to their weight over each world's first simulated seconds
+    ramps: dict[str, float]  # with aids, these weights grow as the square of `age`, for this many seconds
     history: int  # frames that the controller keeps, newest first
     actor_inputs: list[str]  # one such frame
     critic_inputs: list[str]  # besides the root's velocity and the actor's frame
@@ -161,10 +161,11 @@ class Task:
         self.max_torque, self.max_speed = self.tensor(robot.TORQUE_LIMIT), self.tensor(robot.SPEED_LIMIT)
         self.terms = [name for name, (paper, _) in self.weights.items() if paper or self.aids]
         self.paper_weights, self.quick_weights = self.tensor([self.weights[name] for name in self.terms]).T
-        self.ramp, self.age = self.tensor([self.ramps.get(name, self.dt) for name in self.terms]), self.tensor(0)
+        self.ramp_seconds = self.tensor([self.ramps.get(name, self.dt) for name in self.terms])
+        self.age = self.tensor(0)  # the seconds that each world has simulated
 
         gain = robot.per_joint(self.action_gain) if self.aids else np.ones(31)
-        self.gain, self.num_actions = self.tensor(np.diag(gain)[gain > 0]), int(np.count_nonzero(gain))
+        self.action_map, self.num_actions = self.tensor(np.diag(gain)[gain > 0]), int(np.count_nonzero(gain))
         critic_inputs = self.aided_critic_inputs if self.aids else self.critic_inputs
         groups = {
             "actor": self.aided_actor_inputs if self.aids else self.actor_inputs * self.history,
@@ -179,8 +180,9 @@ class Task:
 
         self.qpos, self.qvel, self.command = self.zeros(38), self.zeros(37), self.zeros(3)
         self.frames = self.zeros(self.history * sum(self.frame.widths))
-        self.action, self.earlier_action = self.zeros(31), self.zeros(31)  # as asked for, in the controller's units
-        self.last_action, self.torque, self.acceleration = self.zeros(31), self.zeros(31), self.zeros(31)
+        self.action, self.earlier_action = self.zeros(31), self.zeros(31)  # the last two that were asked for
+        self.last_action = self.zeros(31)  # as the controller feeds it back: within the torque limits
+        self.torque, self.acceleration = self.zeros(31), self.zeros(31)
         self.mean_error, self.drift = self.zeros(3), self.zeros(3)
         self.steps, self.episode_return = self.zeros(), self.zeros()
         self.totals: dict[str, Any] = {}
@@ -231,7 +233,7 @@ class Task:
         self.qpos, self.qvel = choose(diverged, self.qpos, qpos), choose(diverged, self.qvel, qvel)
         self.sense()
         self.steps, self.age = self.steps + 1, self.age + self.dt
-        self.last_action = self.limit(applied)
+        self.last_action = self.limit(applied)  # the controller goes on limiting it as the joints move
         self.acceleration = (self.qd - old_qd) / self.dt
         self.torque = (self.kp * (target - self.q) - self.kd * self.qd).clamp(-self.max_torque, self.max_torque)
         self.mean_error = self.mean_error.lerp(self.twist - self.command, self.dt / 0.1)
@@ -272,7 +274,7 @@ class Task:
     def controller_action(self, frames: Tensor, action: Tensor) -> Tensor:
         """From the network's action. The joints' targets are home + scale * this."""
         action = action.to(self.device)
-        return action @ self.gain + self.feedforward(frames) if self.aids else action
+        return action @ self.action_map + self.feedforward(frames) if self.aids else action
 
     def limit(self, action: Tensor) -> Tensor:
         """The controller keeps the PD torque within 95 % of its limit, and feeds back the action so limited."""
@@ -280,7 +282,9 @@ class Task:
         return action.clamp((neutral - reach) / self.scale, (neutral + reach) / self.scale)
 
     def term_weights(self) -> Tensor:
-        return self.quick_weights * (self.age / self.ramp).clamp(max=1) ** 2 if self.aids else self.paper_weights
+        return (
+            self.quick_weights * (self.age / self.ramp_seconds).clamp(max=1) ** 2 if self.aids else self.paper_weights
+        )
 
     def restart(self, done: Tensor) -> None:
         """Reset the worlds that are done, push a few, and read the sensors."""

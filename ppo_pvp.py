@@ -79,7 +79,7 @@ class Args:
     clip_coef: float = 0.2
     """PPO's ε"""
     value_clip: float = 10.0
-    """how far a value may move per iteration before its loss is clipped"""
+    """how far a value may move per iteration before its loss is clipped; 10 is in effect off"""
     ent_coef: float = 0.002
     """the weight of the entropy bonus"""
     vf_coef: float = 1.0
@@ -107,7 +107,7 @@ class Args:
 
 
 if __name__ == "__main__":  # --help and a mistyped flag need not wait seconds for torch
-    tyro.cli(Args, description=__doc__)
+    tyro.cli(Args, description=__doc__)  # only a check: parse_args reads the flags
 
 import torch
 import torch.distributed as dist
@@ -265,7 +265,7 @@ def ppo_loss(agent: Agent, mb: dict[str, Tensor], args: Args) -> tuple[Tensor, d
     mean, z_actor = agent.actor(mb["actor"])
     value, z_critic = agent.critic(mb["critic"])
     log_ratio = agent.log_prob(mean, mb["action"]) - mb["log_prob"]  # a mirror image has its original's probability
-    ratio = log_ratio.clamp(max=10).exp()
+    ratio = log_ratio.clamp(max=10).exp()  # the clamp keeps a mirror image from overflowing it
     clipped_ratio = ratio.clamp(1 - args.clip_coef, 1 + args.clip_coef)
     policy_loss = -torch.min(ratio * mb["advantage"], clipped_ratio * mb["advantage"]).mean()
 
@@ -302,6 +302,7 @@ class PvP(nn.Module):
     def forward(self, agent: Agent, mb: dict[str, Tensor], latents: dict[str, Tensor], n: int) -> dict[str, Tensor]:
         """On the first n samples, unmirrored. PPO's own pass has encoded one of the two views already."""
         if self.target == "policy":
+            # A layer on s is W₁ obs + W₂ privileged. In s~ the second term is 0, which leaves PPO's own latent.
             first, rest = agent.actor.encoder[0], agent.actor.encoder[1:]
             z = rest(first(mb["actor"][0, :n]) + self.privileged(mb["privileged"][0, :n]))  # f(s)
             z_masked = latents["actor"][:n]  # f(s~)
@@ -374,7 +375,7 @@ def train(args: Args) -> Path:
     obs = env.observe()
     torch.manual_seed(args.seed)  # the same weights on every rank
     agent = Agent({name: x.shape[1] for name, x in obs.items()}, env.num_actions, args).to(device)
-    parameters = list(agent.parameters())
+    parameters = list(agent.parameters())  # their gradient is clipped; that of a method's own heads is not
     optimizer = torch.optim.Adam(parameters, args.learning_rate, fused=True)
     stateful: dict[str, Any] = {"agent": agent, "optimizer": optimizer, "env": env}
     # PvP: its heads learn with the same optimiser, and are saved with the rest.
@@ -392,8 +393,8 @@ def train(args: Args) -> Path:
         progress = (iteration, global_step, earlier_seconds + time.monotonic() - START, discounted)
         torch.save({name: x.state_dict() for name, x in stateful.items()} | {"progress": progress}, checkpoint)
         env.export(agent, policy)
-        write_atomically(run_dir / "checkpoint.pt", checkpoint.getvalue())
         write_atomically(run_dir / "policy.onnx", policy.getvalue())
+        write_atomically(run_dir / "checkpoint.pt", checkpoint.getvalue())
         write_atomically(run_dir / "args.json", json.dumps(info | {"args": asdict(args)}, indent=2).encode())
 
     if args.resume:
@@ -461,15 +462,15 @@ def train(args: Args) -> Path:
             batch = {name: agent.normalize[name](raw[name]) for name in obs} | {"action": raw["action"]}
             if bf16:  # once, instead of in every epoch
                 batch |= {name: batch[name].bfloat16() for name in ("actor", "critic")}
-            with autocast:
+            with autocast:  # "final" is where each step led, before any reset
                 value = agent.critic(batch["critic"][0])[0].view_as(rollout["reward"])
                 next_value = agent.critic(agent.normalize["critic"](rollout["final"]))[0].squeeze(-1)
-            agent.return_scale.update(rollout["discounted"][..., None])
+            agent.return_scale.update(rollout["discounted"][..., None])  # only to scale the rewards
             reward = rollout["reward"] / agent.return_scale.std
             advantage = gae(reward, value, next_value, rollout["terminated"], rollout["done"], args)
             scalars = {"log_prob": rollout["log_prob"], "value": value, "return": advantage + value}
             scalars["advantage"] = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-            batch |= {name: x.view(1, -1) for name, x in scalars.items()}
+            batch |= {name: x.view(1, -1) for name, x in scalars.items()}  # both copies share these
 
         # ---- Update
         history: dict[str, list[Tensor]] = {}
@@ -498,17 +499,21 @@ def train(args: Args) -> Path:
 
         # ---- Only now do figures come from the device to the host, and from them all ranks decide alike
         iteration, global_step, now = iteration + 1, global_step + batch_size * ranks, time.monotonic()
-        share = max((global_step - first_step) / (budget - first_step), (now - START) / seconds)
+        budget_used = max((global_step - first_step) / (budget - first_step), (now - START) / seconds)
         logs = {name: torch.stack(values).mean() for name, values in history.items()}
         logs["losses/first_kl"] = history["losses/approx_kl"][0]  # 0, if acting and learning agree
-        logs["stop"] = torch.full((), float(share >= 1 or bool(signals)), device=device)
+        logs["stop"] = torch.full((), float(budget_used >= 1 or bool(signals)), device=device)
         figures = dict(zip(logs, mean_over_ranks(torch.stack(list(logs.values()))).tolist()))
         stop = figures.pop("stop") > 0
         if not math.isfinite(figures["losses/grad_norm"]):
             raise InputError(f"a gradient was not finite in iteration {iteration}; the last checkpoint is in {run_dir}")
+
+        # ---- Adapt the learning rate
         rate, kl = optimizer.param_groups[0]["lr"], figures["losses/approx_kl"]
-        if not args.target_kl / 2 < kl < args.target_kl * 2:
-            rate = max(rate / 1.5, 1e-5) if kl > args.target_kl else min(rate * 1.5, 1e-2)
+        if kl >= 2 * args.target_kl:
+            rate = max(rate / 1.5, 1e-5)
+        elif kl <= args.target_kl / 2:
+            rate = min(rate * 1.5, 1e-2)
         for group in optimizer.param_groups:
             group["lr"] = rate
 
@@ -523,7 +528,7 @@ def train(args: Args) -> Path:
             if "charts/episodic_return" in figures:
                 shown = (figures[f"charts/{name}"] for name in ("episodic_return", "episodic_length", "SPS"))
                 bar.postfix = "{:,} steps, return {:.1f}, length {:.0f}, {:,.0f} steps/s".format(global_step, *shown)
-            bar.update(min(share, 1) - bar.n)
+            bar.update(min(budget_used, 1) - bar.n)
             if stop or now - last_save > args.save_seconds:
                 writer.flush()
                 save()

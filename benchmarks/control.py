@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from ppo import write_atomically
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -13,4 +15,4 @@ def write_control(folder: Path) -> None:
         anchor, *lines = (line[1:] for line in block.splitlines(keepends=True))
         assert source.count(anchor) == 1, f"docs/add-a-method.md names a line that ppo.py has not just once: {anchor}"
         source = source.replace(anchor, anchor + "".join(lines))
-    (folder / "ppo_regress.py").write_text(source, "utf-8")
+    write_atomically(folder / "ppo_regress.py", source.encode())

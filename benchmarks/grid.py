@@ -3,22 +3,24 @@
     python benchmarks/grid.py [--model HU_D04_01.xml] [any flags of ppo.py]
 
 Each core takes one run at a time. Stop it whenever you like: it skips the finished runs, and resumes the others.
+After changing a script or a task, name a new --out.
 """
 
 import contextlib
 import csv
+import fcntl
 import fnmatch
 import importlib
 import io
 import json
-import os
 import shlex
+import shutil
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
-from multiprocessing import get_context
+from multiprocessing import active_children, get_context
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +29,8 @@ import tyro
 
 from control import write_control
 from oli import InputError
-from ppo import write_atomically
-from score import diagnostics, score, transfer
+from ppo import parse_args, write_atomically
+from score import check_model, diagnostics, score, transfer
 
 METHODS = {name: f"ppo_{name}" for name in ("pvp", "simsiam", "spr", "vae", "regress")}
 MAIN = ("ppo", *METHODS)
@@ -47,6 +49,7 @@ ARMS = {  # a script and its flags
     },
 }  # fmt: skip
 SEEDS = {"velocity": (11, 12, 13, 14, 15), "mimic": (11, 12, 13)}  # none has been used for tuning
+OWN_FLAGS = "task seed mirror run_dir resume total_timesteps max_minutes".split()  # the grid sets these
 Row = dict[str, Any]
 
 
@@ -64,8 +67,8 @@ class Options:
     """the clips for imitation"""
     model: Path | None = None
     """LimX's HU_D04_01.xml, for the last policy's `oli eval`; without it, that uses training's model"""
-    jobs: int = os.cpu_count() or 1
-    """runs at a time, each on one thread"""
+    jobs: int = 1 if torch.cuda.is_available() else torch.get_num_threads()
+    """runs at a time. Runs that share the machine have one thread each"""
     commands: bool = False
     """only print a command for each run, for a cluster with a shared folder; afterwards, run the grid to collect"""
 
@@ -81,71 +84,102 @@ def write_rows(file: Path, rows: list[Row]) -> None:
     write_atomically(file, text.getvalue().encode())
 
 
+@contextlib.contextmanager
+def locked(file: Path) -> Iterator[None]:
+    """Wait for any other process that has this lock, on this machine or another of a cluster."""
+    with open(file, "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def steps_made(run: Path) -> int:
     return torch.load(run / "checkpoint.pt", "cpu", weights_only=True)["progress"][1] if run.exists() else 0
 
 
-def complete(name: str, options: Options, flags: list[str]) -> str:
+def complete(name: str, options: Options, flags: list[str]) -> list[Row]:
     """Train and score one run, stage by stage. A resumed run equals an unbroken one, so the stages change nothing."""
     (task, arm, seed), run = name.split("_"), options.out / name
     sys.path.insert(0, str(options.out))  # for the control
     script, *own = ARMS[task][arm].split()
     module: Any = importlib.import_module(script)
     own += ["--task", task, "--seed", seed, *["--motions", options.motions] * (task == "mimic"), *flags]
-    rows = read_rows(run / "curve.csv")
-    marks = [options.stage * (i + 1) for i in range(options.stages)]
-    for steps in marks[len(rows) :]:
-        start, module.START = time.process_time(), time.monotonic()
-        if steps_made(run) < steps:
-            place = ["--resume" if run.exists() else "--run-dir", str(run), "--total-timesteps", str(steps)]
-            args = module.parse_args([*own, *place])
-            if options.stage % (batch := args.num_envs * args.num_steps):
-                raise InputError(f"--stage {options.stage}: must be a multiple of an iteration's {batch} steps")
-            with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-                module.train(args)
-        if steps_made(run) < steps:  # a signal stopped it, and it has saved
-            os._exit(130)
-        row = {"task": task, "arm": arm, "seed": seed, "steps": steps, "cpu_seconds": time.process_time() - start}
-        last = transfer(run, options.model) if steps == marks[-1] and arm in MAIN else {}
-        rows.append(row | score(run) | diagnostics(run) | last)
-        write_rows(run / "curve.csv", rows)
-    return f"{name} scores {float(rows[-1]['score']):.2f}"
+    with locked(options.out / f".{name}.lock"):
+        if run.exists() and not (run / "args.json").exists() and not any(run.glob("events.*")):
+            shutil.rmtree(run)  # it was killed before its first iteration
+        rows = read_rows(run / "curve.csv")
+        for stage in range(len(rows) + 1, options.stages + 1):
+            steps, start, module.START = stage * options.stage, time.process_time(), time.monotonic()
+            if steps_made(run) < steps:
+                place = ["--resume" if run.exists() else "--run-dir", str(run), "--total-timesteps", str(steps)]
+                with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+                    module.train(module.parse_args([*own, *place]))
+            if steps_made(run) < steps:  # a signal stopped it, and it has saved
+                raise KeyboardInterrupt
+            if steps_made(run) > steps:
+                raise InputError(f"{run} is past {steps:,} steps with no score for them; move it away to train anew")
+            row = {"task": task, "arm": arm, "seed": seed, "steps": steps, "cpu_seconds": time.process_time() - start}
+            last = transfer(run, options.model) if stage == options.stages and arm in MAIN else {}
+            rows.append(row | score(run) | diagnostics(run) | last)
+            write_rows(run / "curve.csv", rows)
+    return read_rows(run / "curve.csv")
 
 
-def collect(out: Path, names: Iterable[str]) -> None:
-    write_rows(out / "curves.csv", [row for name in names for row in read_rows(out / name / "curve.csv")])
+def prepare(options: Options, flags: list[str]) -> None:
+    """Check the flags, and that the folder's runs, if it has any, were made with the same."""
+    if min(options.stage, options.stages, options.jobs) < 1:
+        raise InputError("--stage, --stages and --jobs must each be 1 or more")
+    check_model(options.model)
+    for flag in flags:
+        if flag.split("=")[0].removeprefix("--").removeprefix("no-").replace("-", "_") in OWN_FLAGS:
+            raise InputError(
+                f"{flag}: the grid sets this for each run; choose runs with --only, and steps with --stages"
+            )
+    for args in (parse_args([*flags, "--task", task]) for task in ARMS):
+        if options.stage % (batch := args.num_envs * args.num_steps):
+            raise InputError(f"--stage {options.stage}: must be a multiple of {batch}, an iteration of {args.task}")
+
+    options.out.mkdir(parents=True, exist_ok=True)
+    plan = {"stage": options.stage, "motions": options.motions, "full_model": bool(options.model), "flags": flags}
+    with locked(options.out / ".lock"):
+        file = options.out / "plan.json"
+        if not any(options.out.glob("*/args.json")):
+            write_control(options.out)
+            write_atomically(file, json.dumps(plan).encode())
+        if json.loads(file.read_bytes()) != plan:
+            raise InputError(f"--out {options.out}: its runs have {file.read_text()}; give the same, or a new folder")
 
 
 def main(argv: list[str]) -> None:
     options, flags = tyro.cli(Options, args=argv, description=__doc__, return_unknown_args=True)
     every = [f"{task}_{arm}_{seed}" for task, arms in ARMS.items() for arm in arms for seed in SEEDS[task]]
+    if unknown := [pattern for pattern in options.only if not fnmatch.filter(every, pattern)]:
+        raise InputError(f"--only {unknown[0]}: it matches no run; their names are like {every[0]}")
     names = list(dict.fromkeys(name for pattern in options.only for name in fnmatch.filter(every, pattern)))
-    if not names or min(options.stage, options.stages, options.jobs) < 1:
-        raise InputError(f"--only must match a run, such as {every[0]}; --stage, --stages and --jobs must be 1 or more")
-    if options.model and not options.model.is_file():
-        raise InputError(f"--model {options.model}: no such file")
-
-    options.out.mkdir(parents=True, exist_ok=True)
-    plan, file = {"stage": options.stage, "flags": flags}, options.out / "plan.json"
-    if not file.exists():
-        file.write_text(json.dumps(plan))
-        write_control(options.out)
-    if json.loads(file.read_bytes()) != plan:
-        raise InputError(f"--out {options.out}: its runs have {file.read_text()}; give the same, or name a new folder")
-
+    prepare(options, flags)
     if options.commands:
         for name in names:
-            own = [arg for arg in argv if arg != "--commands"]
-            print(shlex.join(["python", "benchmarks/grid.py", *own, "--only", name]))
+            print(shlex.join(["python", "benchmarks/grid.py", *(x for x in argv if x != "--commands"), "--only", name]))
         return
-    threads = ["--threads", "1"] if min(options.jobs, len(names)) > 1 else []
+
+    threads, failures = ["--threads", "1"] if min(options.jobs, len(names)) > 1 else [], 0
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
+        runs = {pool.submit(complete, name, options, threads + flags): name for name in names}
         try:
-            for done in as_completed([pool.submit(complete, name, options, threads + flags) for name in names]):
-                print(done.result(), flush=True)
-                collect(options.out, every)
-        finally:
-            pool.shutdown(cancel_futures=True)
+            for done in as_completed(runs):
+                try:
+                    print(f"{runs[done]} scores {done.result()[-1]['score']}", flush=True)
+                except Exception as error:  # one run's failure does not hold up the others
+                    print(f"{runs[done]} failed: {error}", file=sys.stderr)
+                    failures += 1
+                with locked(options.out / ".lock"):
+                    rows = [row for name in every for row in read_rows(options.out / name / "curve.csv")]
+                    write_rows(options.out / "curves.csv", rows)
+        except KeyboardInterrupt:
+            for worker in active_children():
+                worker.kill()
+            raise
+    if failures:
+        raise InputError(f"{failures} of {len(names)} runs failed; the same command tries them again")
 
 
 if __name__ == "__main__":

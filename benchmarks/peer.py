@@ -95,6 +95,7 @@ def main() -> None:
     args = ppo.parse_args([*STOCK.split(), *sys.argv[1:]])
     torch.manual_seed(args.seed)
     env, folder = make_env("velocity", "quick", "mujoco", args.num_envs, torch.device("cpu")), Path(str(args.run_dir))
+    env.ramp_seconds *= ppo.Args.num_envs / args.num_envs  # its rewards then grow over as many samples as ours do
     runner = make_runner(env, args, our_networks=False)
     folder.mkdir(parents=True)
     info = {"format": ppo.FORMAT, "method": "rsl_rl", "args": asdict(args), **env.describe()}

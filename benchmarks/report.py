@@ -15,6 +15,7 @@ import numpy as np
 import tyro
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
+from scipy import stats
 
 from grid import MAIN, read_rows
 
@@ -52,10 +53,16 @@ def read(file: Path) -> dict[str, Runs]:
 
 
 def interval(statistic: Callable[..., np.ndarray], *samples: np.ndarray) -> np.ndarray:
-    """The statistic of the means over seeds (axis 0), and its bounds. All samples get the same draws of seeds."""
-    draws = np.random.default_rng(0).integers(len(samples[0]), size=(4000, len(samples[0])))
+    """The statistic of the means over seeds (axis 0), and its bounds. All samples get the same draws of seeds.
+
+    With three seeds, the bootstrap's own percentiles miss the truth one time in four. They are widened by the factor
+    that turns a normal interval into Student's.
+    """
+    n, middle = len(samples[0]), statistic(*(x.mean(0)[None] for x in samples))[0]
+    draws = np.random.default_rng(0).integers(n, size=(4000, n))
     bounds = np.quantile(statistic(*(x[draws].mean(1) for x in samples)), [0.025, 0.975], 0, method="nearest")
-    return np.array([statistic(*(x.mean(0)[None] for x in samples))[0], *bounds])
+    widening = stats.t.ppf(0.975, n - 1) / 1.96 * (n / (n - 1)) ** 0.5 if n > 1 else np.nan
+    return np.array([middle, *(bounds if np.isinf(middle).any() else middle + widening * (bounds - middle))])
 
 
 def steps_to_reach(curves: np.ndarray, goals: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -77,15 +84,19 @@ def mean(x: np.ndarray, style: str) -> str:
     return cell(interval(lambda m: m, x), style)
 
 
+def baseline(arm: str) -> str:
+    return "ppo-no-mirror" if arm.endswith("no-mirror") else "ppo"
+
+
 def learning(arm: str, runs: Runs) -> dict[str, str]:
-    own, base = runs[arm], runs.get("ppo-no-mirror" if arm.endswith("no-mirror") else "ppo", runs["ppo"])
+    own, base = runs[arm], runs[baseline(arm)]
     needed = interval(lambda a, b: steps_to_reach(a, b[:, -1], own["steps"][0] / 1e6), own["score"], base["score"])
     return {
         "Area": mean(own["score"].mean(1), ".2f"),
         "Less PPO's": "" if own is base else mean((own["score"] - base["score"]).mean(1), "+.2f"),
         "Final score": mean(own["score"][:, -1], ".2f"),
         "Less PPO's ": "" if own is base else mean((own["score"] - base["score"])[:, -1], "+.2f"),
-        "Million steps to PPO's final": cell(needed, ".2f"),
+        "Million steps to PPO's final": cell(needed.clip(0), ".2f"),
         "CPU seconds": mean(own["cpu_seconds"].sum(1), ".0f"),
     }
 
@@ -103,6 +114,7 @@ TABLES = {
     "learning": learning,
     "indicators": last(
         {
+            "fell": ("Share fallen", ".2f"),
             "action_penalty": ("Action penalty", ".3f"),
             "planar_velocity": ("Velocity, m/s", ".3f"),
             "yaw_rate": ("Yaw rate, rad/s", ".3f"),
@@ -133,7 +145,8 @@ TABLES = {
 
 
 def table(name: str, runs: Runs) -> str:
-    rows = {arm: TABLES[name](arm, runs) for arm in runs if name in ("learning", "diagnostics") or arm in MAIN}
+    arms = [arm for arm in runs if arm in MAIN or (name in ("learning", "diagnostics") and baseline(arm) in runs)]
+    rows = {arm: TABLES[name](arm, runs) for arm in arms}
     lines = [["", *map(str.strip, rows["ppo"])], ["---"] * (1 + len(rows["ppo"]))]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines + [[arm, *row.values()] for arm, row in rows.items()])
 

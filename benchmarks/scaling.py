@@ -37,7 +37,7 @@ def scripts() -> None:
 
 def seconds(command: str, folder: Path) -> float:
     start = time.monotonic()
-    subprocess.run([sys.executable, "-m", *command.split()], cwd=folder, check=True, capture_output=True)
+    subprocess.run([sys.executable, "-m", *command.split()], cwd=folder, check=True, stdout=subprocess.DEVNULL)
     return time.monotonic() - start
 
 
@@ -46,7 +46,7 @@ def verbs() -> None:
     clips, oli = load_motions(None), "oli_tools.cli"
     commands = {
         "retarget": f"{oli} retarget csv --motion-fps 50 --out clips",
-        "10 iterations of imitation": "ppo_pvp --task mimic --motions clips --total-timesteps 61440 --run-dir run",
+        "5 iterations of imitation": "ppo_pvp --task mimic --motions clips --total-timesteps 61440 --run-dir run",
         "eval, of 2 s a clip": f"{oli} eval run --seconds 2",
         "export": f"{oli} export run export",
         "play, of a 2 s video": f"{oli} play run --video run.mp4 --seconds 2",

@@ -11,6 +11,7 @@ from typing import Any
 import onnxruntime
 import torch
 
+from oli import InputError
 from oli.motions import read_clips
 from oli.sim import make_sim
 from oli_envs import PRESETS, Mimic, Velocity
@@ -29,15 +30,22 @@ def oli(*args: object) -> str:
     return printed.getvalue()
 
 
+def check_model(model: Path | None) -> None:
+    """Before any training is spent."""
+    if model and not model.is_file():
+        raise InputError(f"--model {model}: no such file; name LimX's HU_D04_01.xml")
+
+
 def evaluate(run: Path, model: Path | None, *flags: object) -> dict[str, Any]:
     return json.loads(oli("eval", run, "--json", *(["--model", model] if model else []), *flags))
 
 
 def score(run: Path) -> dict[str, float]:
-    """The return under the paper's reward alone, up to the first fall, and the paper's indicators.
+    """The return under the paper's reward alone, up to the first fall or the clip's end, and the indicators.
 
     The policy acts without exploration noise in training's own worlds. Every run meets the same robots, commands,
     starts and pushes. Training's curves would not do: their reward is shaped, and their starts follow the failures.
+    The indicators take in all the steps, those after a world has started again too.
     """
     args, options = read_run(run)["args"], onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -67,6 +75,6 @@ def diagnostics(run: Path) -> dict[str, float]:
 
 def transfer(run: Path, model: Path | None) -> dict[str, float]:
     """`oli eval`'s falls, and its means over the trials without one."""
-    report = evaluate(run, model)
+    report = evaluate(run, model, "--sim", read_run(run)["args"]["sim"])
     kept = ("velocity_error", "yaw_rate_error", "joint_position_error", "target_acceleration")
     return {"eval_falls": report["falls"]} | {f"eval_{x}": report["mean"][x] for x in kept if x in report["mean"]}

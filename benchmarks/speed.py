@@ -22,7 +22,7 @@ import scaling
 import throughput
 import time_to_walk
 from oli_envs import make_env
-from score import evaluate
+from score import check_model, evaluate
 
 Part = Literal["start", "limits", "throughput", "walk", "peer", "imitate", "long", "scaling"]
 HARDSHIPS = ["--push 0.5", "--payload 5", "--friction 0.5", "--delay-ms 15"]
@@ -109,6 +109,7 @@ def main(options: Options) -> None:
         "long": lambda: long(options.model),
         "scaling": scaling.main,
     }
+    check_model(options.model)
     for part in options.parts:
         print(f"\n## {part}\n", flush=True)
         parts[part]()

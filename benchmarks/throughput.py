@@ -137,6 +137,8 @@ def side_by_side(options: Options, flags: list[str]) -> list[list[float]]:
 
 def table(options: Options, flags: list[str]) -> None:
     """A ratio is the median of each seed's own."""
+    if unknown := set(options.trainers) - set(TRAINERS):
+        raise SystemExit(f"error: --trainers {min(unknown)}: choose from {', '.join(TRAINERS)}")
     costs = np.array([side_by_side(options, [*flags, "--seed", str(seed)]) for seed in options.seeds])
     medians, ratios = np.median(costs, 0), np.median(costs[:, :1] / costs, 0)
     print("| Trainer | Steps/s | Ratio | Physics, µs | Task, µs | Learner, µs | Learner's ratio |\n" + "|---" * 7 + "|")

@@ -20,7 +20,7 @@ from typing import Any
 import tyro
 
 from oli_tools.evaluate import COMMANDS
-from score import evaluate, oli
+from score import check_model, evaluate, oli
 
 
 @dataclass
@@ -57,7 +57,10 @@ def succeeds(report: dict[str, Any]) -> bool:
 def passes(run: Path, options: Options) -> bool:
     if options.judge:
         oli("export", run, run / "export")
-        return subprocess.run([*shlex.split(options.judge), run / "export"], stdout=subprocess.DEVNULL).returncode == 0
+        result = subprocess.run([*shlex.split(options.judge), run / "export"], capture_output=True, text=True)
+        if result.returncode and not result.stdout:
+            sys.exit(f"error: --judge gave no verdict\n{result.stderr}")
+        return result.returncode == 0
     return succeeds(evaluate(run, options.model))
 
 
@@ -89,6 +92,7 @@ def time_to_walk(script: str, flags: list[str], run: Path, options: Options) -> 
 
 
 def table(options: Options, flags: list[str]) -> None:
+    check_model(options.model)
     print(f"| Script | Median, s | Seeds {', '.join(map(str, options.seeds))} |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for script in options.scripts:

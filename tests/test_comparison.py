@@ -23,9 +23,10 @@ def test_a_run_in_stages_is_an_unbroken_run_and_is_never_repeated(tmp_path, monk
     run = tmp_path / name
 
     def complete(stages):
-        grid.complete(name, grid.Options(tmp_path, stage=BATCH, stages=stages), flags)
-        return grid.read_rows(run / "curve.csv")
+        return grid.complete(name, grid.Options(tmp_path, stage=BATCH, stages=stages), flags)
 
+    run.mkdir()
+    (run / "checkpoint.partial").touch()  # as after a crash at the very start
     first = complete(1)
     both = complete(2)
     assert both[:1] == first and [row["steps"] for row in both] == ["64", "128"]
@@ -36,18 +37,42 @@ def test_a_run_in_stages_is_an_unbroken_run_and_is_never_repeated(tmp_path, monk
     assert complete(2) == both
     grid.write_rows(run / "curve.csv", first)  # as after a crash between training and scoring
     assert complete(2)[1]["score"] == both[1]["score"]
+    (run / "curve.csv").unlink()
+    with pytest.raises(InputError, match="is past 64 steps"):
+        complete(2)
+
+
+def test_the_grid_collects_its_runs_and_outlives_one_that_fails(tmp_path, head_clips, capsys):
+    (tmp_path / "clips").mkdir()
+    clip = np.loadtxt(head_clips / "nod.csv", delimiter=",")
+    np.savez(tmp_path / "clips/nod.npz", fps=50, root_pos=clip[:, :3], root_rot=clip[:, 3:7], dof_pos=clip[:, 7:])
+    flags = ["--out", str(tmp_path / "out"), "--motions", str(tmp_path / "clips"), *TINY.split(), "--device", "cpu"]
+    flags += f"--stage {BATCH} --stages 1 --jobs 1 --only mimic_ppo_11 mimic_regress_11".split()
+    grid.main([*flags, "--commands"])
+    (tmp_path / "out/mimic_ppo_11").mkdir()
+    (tmp_path / "out/mimic_ppo_11/args.json").touch()
+    with pytest.raises(InputError, match="1 of 2 runs failed"):
+        grid.main(flags)
+    (row,) = grid.read_rows(tmp_path / "out/curves.csv")
+    assert row["arm"] == "regress" and float(row["score"]) > 0 and row["eval_falls"] in ("0", "1")
+    assert "mimic_ppo_11 failed" in capsys.readouterr().err
+    with pytest.raises(InputError, match="its runs have"):
+        grid.main([*flags, "--motions", "cmu"])
 
 
 def test_the_printed_commands_cover_the_grid_and_keep_text_as_text(tmp_path, capsys):
-    out = tmp_path / "a b; $(c)"
-    grid.main(["--out", str(out), "--commands", "--preset", "paper"])
+    flags = ["--out", str(tmp_path / "a b; $(c)"), "--stage", "131072", "--preset", "paper"]
+    grid.main([*flags, "--commands"])
     commands = [shlex.split(line) for line in capsys.readouterr().out.splitlines()]
     assert len({command[-1] for command in commands}) == len(commands) == 9 * 5 + 11 * 3
-    assert commands[0][2:] == ["--out", str(out), "--preset", "paper", "--only", "velocity_ppo_11"]
-    with pytest.raises(InputError, match="its runs have .*paper"):
-        grid.main(["--out", str(out)])
-    with pytest.raises(InputError, match="--only must match"):
-        grid.main(["--out", str(out), "--only", "nothing"])
+    assert commands[0][2:] == [*flags, "--only", "velocity_ppo_11"]
+
+
+@pytest.mark.parametrize("flags", ["--only nothing", "--seed 1", "--no-mirror", "--stage 1000", "--model nowhere"])
+def test_a_bad_flag_is_named_before_anything_is_written(tmp_path, flags):
+    with pytest.raises(InputError, match=flags.split()[0]):
+        grid.main(["--out", str(tmp_path / "out"), *flags.split()])
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_walker_scores_more_than_a_robot_that_falls(tiny_runs):
@@ -72,12 +97,12 @@ def test_steps_to_reach_by_hand():
     assert report.steps_to_reach(curves, np.full(4, 3), np.array([10, 20, 30])).tolist() == [22.5, 10, np.inf, 20]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_an_interval_is_paired_and_as_wide_as_theory_has_it(seed):
-    x = np.random.default_rng(seed).normal(size=200)
+@pytest.mark.parametrize("seeds", [3, 5, 30])
+def test_an_interval_is_paired_and_holds_the_truth_19_times_in_20(seeds):
+    x = np.random.default_rng(seeds).normal(size=(seeds, 300))
     middle, low, high = report.interval(lambda mean: mean, x)
-    assert middle == pytest.approx(x.mean()) and high - low == pytest.approx(2 * 1.96 * x.std() / 200**0.5, rel=0.1)
-    assert report.interval(lambda a, b: a - b, x + 1, x) == pytest.approx([1, 1, 1])
+    assert middle == pytest.approx(x.mean(0)) and np.mean((low < 0) & (high > 0)) == pytest.approx(0.95, abs=0.035)
+    assert report.interval(lambda a, b: a - b, x[:, 0] + 1, x[:, 0]) == pytest.approx([1, 1, 1])
 
 
 def test_an_unfinished_arm_is_left_out(tmp_path, capsys):

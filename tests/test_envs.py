@@ -169,6 +169,7 @@ def test_a_foot_earns_no_more_by_rising_before_its_time():
 
 
 def test_ramped_terms_grow_as_the_square_of_the_time():
+    assert all(task.ramps.keys() <= task.weights.keys() for task in (oli_envs.Velocity, oli_envs.Mimic))
     env = make(sim=Scripted)
     for age, share in ((0, 0), (130, 0.25), (260, 1), (1000, 1)):
         env.age = torch.tensor(age + 0.02)

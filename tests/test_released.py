@@ -27,5 +27,6 @@ def test_it_resumes_with_its_own_flags(run):
 def test_the_tools_open_it(run, tmp_path, oli):
     oli("export", run, tmp_path / "export")
     reports = [json.loads(oli("eval", folder, "--seconds", 3, "--json")) for folder in (run, tmp_path / "export")]
-    assert reports[0]["trials"] and reports[0]["falls"] == reports[1]["falls"]
+    own, exported = ([trial["seconds"] for trial in report["trials"]] for report in reports)
+    assert own and own == exported
     assert "1 run(s)" in oli("plot", run, "--tag", "charts/SPS", "--out", tmp_path / "plot.png")
