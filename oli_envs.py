@@ -69,7 +69,7 @@ VELOCITY_WEIGHTS = {  #    paper    quick
     "base_height":        (0.5,     0.5),
     "vertical_velocity":  (-2e-3,   -3e-3),
     "roll_pitch_rate":    (-0.15,   -0.2),
-    "action_smoothness":  (-2.5e-3, -7e-2),
+    "action_smoothness":  (-2.5e-3, -0.28),
     "joint_velocity":     (-1e-3,   -1.5e-3),
     "joint_acceleration": (-5e-7,   -7e-7),
     "default_pose":       (-0.1,    -0.15),
@@ -413,7 +413,7 @@ class Velocity(Task):
 
     weights, history = VELOCITY_WEIGHTS, 5
     # First step, then steer, then be smooth. Asked for everything at once, the robot learns to stand and lean.
-    ramps = {"mean_yaw_rate": 25, "mean_velocity": 35, "drift": 55, "action_smoothness": 260}
+    ramps = {"mean_yaw_rate": 25, "mean_velocity": 35, "drift": 55, "action_smoothness": 520}
     actor_inputs = ["angular_velocity", "gravity", "command", "joint_position", "joint_velocity", "last_action"]
     critic_inputs = ["joint_acceleration", "torque"]
     privileged_inputs: list[str] = []

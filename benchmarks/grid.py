@@ -124,6 +124,18 @@ def complete(name: str, options: Options, flags: list[str]) -> list[Row]:
     return read_rows(run / "curve.csv")
 
 
+def curves(out: Path, names: list[str]) -> dict[str, list[Row]]:
+    """Each run's rows. Those that were collected stay, even when the run's folder has been deleted."""
+    collected = read_rows(out / "curves.csv")
+    kept = {name: [row for row in collected if "{task}_{arm}_{seed}".format(**row) == name] for name in names}
+    return {name: max(read_rows(out / name / "curve.csv"), rows, key=len) for name, rows in kept.items()}
+
+
+def collect(out: Path, names: list[str]) -> None:
+    with locked(out / ".lock"):
+        write_rows(out / "curves.csv", [row for rows in curves(out, names).values() for row in rows])
+
+
 def prepare(options: Options, flags: list[str]) -> None:
     """Check the flags, and that the folder's runs, if it has any, were made with the same."""
     if min(options.stage, options.stages, options.jobs) < 1:
@@ -156,6 +168,8 @@ def main(argv: list[str]) -> None:
         raise InputError(f"--only {unknown[0]}: it matches no run; their names are like {every[0]}")
     names = list(dict.fromkeys(name for pattern in options.only for name in fnmatch.filter(every, pattern)))
     prepare(options, flags)
+    collect(options.out, every)
+    names = [name for name, rows in curves(options.out, names).items() if len(rows) < options.stages]
     if options.commands:
         for name in names:
             print(shlex.join(["python", "benchmarks/grid.py", *(x for x in argv if x != "--commands"), "--only", name]))
@@ -171,9 +185,7 @@ def main(argv: list[str]) -> None:
                 except Exception as error:  # one run's failure does not hold up the others
                     print(f"{runs[done]} failed: {error}", file=sys.stderr)
                     failures += 1
-                with locked(options.out / ".lock"):
-                    rows = [row for name in every for row in read_rows(options.out / name / "curve.csv")]
-                    write_rows(options.out / "curves.csv", rows)
+                collect(options.out, every)
         except KeyboardInterrupt:
             for worker in active_children():
                 worker.kill()

@@ -59,6 +59,11 @@ def test_the_grid_collects_its_runs_and_outlives_one_that_fails(tmp_path, head_c
     with pytest.raises(InputError, match="its runs have"):
         grid.main([*flags, "--motions", "cmu"])
 
+    shutil.rmtree(tmp_path / "out/mimic_regress_11")
+    grid.main([*flags, "--commands"])
+    assert [line.split()[-1] for line in capsys.readouterr().out.splitlines()] == ["mimic_ppo_11"]
+    assert grid.read_rows(tmp_path / "out/curves.csv") == [row]
+
 
 def test_the_printed_commands_cover_the_grid_and_keep_text_as_text(tmp_path, capsys):
     flags = ["--out", str(tmp_path / "a b; $(c)"), "--stage", "131072", "--preset", "paper"]

@@ -171,10 +171,10 @@ def test_a_foot_earns_no_more_by_rising_before_its_time():
 def test_ramped_terms_grow_as_the_square_of_the_time():
     assert all(task.ramps.keys() <= task.weights.keys() for task in (oli_envs.Velocity, oli_envs.Mimic))
     env = make(sim=Scripted)
-    for age, share in ((0, 0), (130, 0.25), (260, 1), (1000, 1)):
+    for age, share in ((0, 0), (260, 0.25), (520, 1), (1000, 1)):
         env.age = torch.tensor(age + 0.02)
         weights = dict(zip(env.terms, env.term_weights().tolist()))
-        assert (weights["action_smoothness"], weights["gait"]) == pytest.approx((-0.07 * share, 6), abs=1e-4)
+        assert (weights["action_smoothness"], weights["gait"]) == pytest.approx((-0.28 * share, 6), abs=1e-4)
 
 
 def test_the_shaping_of_imitation_by_hand():
