@@ -3,12 +3,14 @@
 python benchmarks/speed.py [--model HU_D04_01.xml] [--parts ...]
 """
 
+import contextlib
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
@@ -21,7 +23,8 @@ import tyro
 import scaling
 import throughput
 import time_to_walk
-from oli_envs import make_env
+from oli_envs import InputError, make_env
+from oli_tools.evaluate import table
 from score import check_model, evaluate
 
 Part = Literal["start", "limits", "throughput", "walk", "peer", "imitate", "long", "scaling"]
@@ -84,29 +87,40 @@ def hardships(run: Path, model: Path | None) -> None:
         print("| {} | {} | {:.3f} | {:.3f} | {:.0f} |".format(flags or "none", report["falls"], *means), flush=True)
 
 
-def long(model: Path | None) -> None:
+@contextlib.contextmanager
+def trained(*flags: str) -> Iterator[Path]:
+    """A run of ppo_pvp.py on one thread."""
     with tempfile.TemporaryDirectory() as run:
-        subprocess.run([sys.executable, "-m", "ppo_pvp", "--max-minutes", "20", "--run-dir", run], check=True)
-        hardships(Path(run), model)
+        subprocess.run([sys.executable, "-m", "ppo_pvp", *flags, "--threads", "1", "--run-dir", run], check=True)
+        yield Path(run)
 
 
 def main(options: Options) -> None:
-    def first_success(flags: list[str], script: str = "ppo_pvp", seconds: float = 90, every: float = 4) -> None:
-        time_to_walk.table(time_to_walk.Options((script,), seconds=seconds, every=every, model=options.model), flags)
+    def walk(script: str, seconds: float) -> None:
+        time_to_walk.table(time_to_walk.Options((script,), seconds=seconds, model=options.model), [])
 
     def peer() -> None:
         with mock.patch.dict(os.environ, GOMP_SPINCOUNT=throughput.PEER_SPIN):
-            first_success([], "benchmarks.peer", seconds=600)
+            walk("benchmarks.peer", 600)
 
-    imitation = ["--task", "mimic", "--srl-interval", "50", "--motions", options.motions]
+    def long() -> None:
+        with trained("--max-minutes", "20") as run:
+            hardships(run, options.model)
+
+    def imitate() -> None:
+        with trained(
+            "--task", "mimic", "--srl-interval", "50", "--motions", options.motions, "--max-minutes", "8"
+        ) as run:
+            print(table(evaluate(run, options.model)))
+
     parts = {
         "start": start,
         "limits": limits,
         "throughput": lambda: throughput.table(throughput.Options(), []),
-        "walk": lambda: first_success([]),
+        "walk": lambda: walk("ppo_pvp", 90),
         "peer": peer,
-        "imitate": lambda: first_success(imitation, seconds=300, every=20),
-        "long": lambda: long(options.model),
+        "imitate": imitate,
+        "long": long,
         "scaling": scaling.main,
     }
     check_model(options.model)
@@ -116,4 +130,7 @@ def main(options: Options) -> None:
 
 
 if __name__ == "__main__":
-    main(tyro.cli(Options, description=__doc__))
+    try:
+        main(tyro.cli(Options, description=__doc__))
+    except InputError as error:
+        sys.exit(f"error: {error}")

@@ -1,4 +1,4 @@
-"""Seconds from the start of a script to its first saved policy that walks, or that completes 80 % of its clips.
+"""Seconds from the start of a script to its first saved policy that walks, or that stays up on 80 % of its clips.
 
     python benchmarks/time_to_walk.py [--scripts ...] [--seeds ...] [any flags of ppo.py]
 
