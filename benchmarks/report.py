@@ -179,6 +179,8 @@ def main(curves: Path = Path("results/curves.csv"), page: Path | None = None) ->
     if not any(tasks.values()):
         sys.exit(f"error: {curves} is missing, or holds no finished runs of ppo; run python benchmarks/grid.py")
     for name, panels in PANELS.items():
+        if name == "ablations" and all(arm in MAIN for runs in tasks.values() for arm in runs):
+            continue
         draw(panels, tasks, curves.with_name(f"{name}.png"))
     tables = {f"{task} {name}": table(name, runs) for task, runs in tasks.items() if runs for name in TABLES}
     if page:

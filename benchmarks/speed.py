@@ -1,4 +1,4 @@
-"""Every table of docs/performance.md. It takes about 90 minutes, and the machine should do nothing else.
+"""Every table of docs/performance.md. It takes about 100 minutes, and the machine should do nothing else.
 
 python benchmarks/speed.py [--model HU_D04_01.xml] [--parts ...]
 """
@@ -104,7 +104,7 @@ def main(options: Options) -> None:
             walk("benchmarks.peer", 600)
 
     def long() -> None:
-        with trained("--max-minutes", "20") as run:
+        with trained("--total-timesteps", "17400000") as run:
             hardships(run, options.model)
 
     def imitate() -> None:
