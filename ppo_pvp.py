@@ -104,6 +104,8 @@ class Args:
     """the share of each minibatch that the loss sees"""
     srl_target: Literal["policy", "value"] = "policy"
     """whose encoder the loss trains"""
+    srl_frozen_gain: float | None = None
+    """not in the paper: freeze the privileged inputs' weights, this many times as large, so that they cannot fade"""
 
 
 if __name__ == "__main__":  # --help and a mistyped flag need not wait seconds for torch
@@ -135,7 +137,7 @@ POSITIVE += "max_grad_norm init_std total_timesteps max_minutes save_seconds thr
 NON_NEGATIVE = "seed gamma gae_lambda ent_coef vf_coef".split()
 AT_MOST_ONE = ["gamma", "gae_lambda"]
 # PvP: the limits of its flags.
-POSITIVE += ["srl_interval", "srl_data_proportion"]
+POSITIVE += ["srl_interval", "srl_data_proportion", "srl_frozen_gain"]
 NON_NEGATIVE += ["srl_coef"]
 AT_MOST_ONE += ["srl_data_proportion"]
 MAY_CHANGE = "resume total_timesteps max_minutes save_seconds device threads precision compile".split()  # on --resume
@@ -152,7 +154,7 @@ def parse_args(argv: list[str]) -> Args:
             method, version, flags = saved["method"], saved["format"], saved["args"]
         except (OSError, ValueError, LookupError, TypeError):
             raise InputError(f"--resume {given.resume}: name a run's folder, with its args.json whole") from None
-        if version != FORMAT or flags.keys() != vars(default).keys():
+        if version != FORMAT or flags.keys() - vars(default).keys():  # a flag that it lacks takes its default
             raise InputError(f"--resume {given.resume}: use the {method}.py that made it (run format {version})")
         flags = {name: tuple(value) if isinstance(value, list) else value for name, value in flags.items()}
         default = replace(Args(**flags), run_dir=given.resume, device=None, threads=None)  # it may have moved
@@ -174,6 +176,9 @@ def parse_args(argv: list[str]) -> Args:
         raise InputError(f"--encoder {args.encoder}: needs one width or more, each more than 0")
     if 2 * args.num_minibatches > (samples := args.num_envs * args.num_steps):
         raise InputError(f"--num-minibatches {args.num_minibatches}: each needs 2 of an iteration's {samples} samples")
+    # PvP: what it cannot do.
+    if args.srl_frozen_gain and args.srl_target == "value":
+        raise InputError("--srl-frozen-gain: the critic needs its privileged weights to learn; use --srl-target policy")
     if args.total_timesteps is None and args.max_minutes is None:
         args.total_timesteps = TOTAL_TIMESTEPS[args.preset]
     return args
@@ -298,6 +303,8 @@ class PvP(nn.Module):
         self.privileged = nn.Linear(obs["privileged"].shape[1], args.encoder[0], bias=False)
         bound = (obs["actor"].shape[1] + obs["privileged"].shape[1]) ** -0.5  # as for one layer on all of s
         nn.init.uniform_(self.privileged.weight, -bound, bound)
+        if args.srl_frozen_gain:
+            self.privileged.weight.requires_grad_(False).mul_(args.srl_frozen_gain)
 
     def forward(self, agent: Agent, mb: dict[str, Tensor], latents: dict[str, Tensor], n: int) -> dict[str, Tensor]:
         """On the first n samples, unmirrored. PPO's own pass has encoded one of the two views already."""

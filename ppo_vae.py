@@ -154,7 +154,7 @@ def parse_args(argv: list[str]) -> Args:
             method, version, flags = saved["method"], saved["format"], saved["args"]
         except (OSError, ValueError, LookupError, TypeError):
             raise InputError(f"--resume {given.resume}: name a run's folder, with its args.json whole") from None
-        if version != FORMAT or flags.keys() != vars(default).keys():
+        if version != FORMAT or flags.keys() - vars(default).keys():  # a flag that it lacks takes its default
             raise InputError(f"--resume {given.resume}: use the {method}.py that made it (run format {version})")
         flags = {name: tuple(value) if isinstance(value, list) else value for name, value in flags.items()}
         default = replace(Args(**flags), run_dir=given.resume, device=None, threads=None)  # it may have moved

@@ -234,6 +234,17 @@ def test_pvp_never_acts_on_privileged_values(tmp_path, monkeypatch):
     assert logged(tmp_path / "true", "srl/loss")[-1] != logged(tmp_path / "false", "srl/loss")[-1]
 
 
+def test_frozen_privileged_weights_keep_their_size_through_training_and_resuming(tmp_path):
+    def weights(name, flags, **more):
+        return checkpoint(train("ppo_pvp", name and tmp_path / name, flags, **more).folder)["srl"]["privileged.weight"]
+
+    first = weights("idle", "--srl-coef 0")
+    assert not torch.equal(weights("learnt", ""), first)
+    assert torch.equal(weights("frozen", "--srl-frozen-gain 15"), 15 * first)
+    assert torch.equal(weights(None, f"--resume {tmp_path / 'frozen'}", iterations=3), 15 * first)
+    assert logged(tmp_path / "frozen", "srl/view_gap")[0] > 3 * logged(tmp_path / "learnt", "srl/view_gap")[0]
+
+
 def test_plain_ppo_has_the_diagnostics_too(tmp_path):
     train(ppo.__name__, tmp_path)
     assert all(np.isfinite(logged(tmp_path, f"srl/{tag}")[0]) for tag in ("effective_rank", "probe_r2"))

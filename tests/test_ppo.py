@@ -202,6 +202,8 @@ def test_minutes_alone_lift_the_limit_on_steps(tmp_path):
         ("ppo", "--motions cmu", "--task mimic"),
         ("ppo", "--resume nowhere", "--resume nowhere"),
         ("ppo_pvp", "--srl-interval 0", "--srl-interval 0"),
+        ("ppo_pvp", "--srl-frozen-gain 0", "--srl-frozen-gain 0"),
+        ("ppo_pvp", "--srl-frozen-gain 15 --srl-target value", "--srl-frozen-gain"),
         ("ppo_vae", "--srl-coef -1", "--srl-coef -1"),
         ("ppo_simsiam", "--srl-data-proportion 50", "--srl-data-proportion 50"),
         ("ppo_spr", "--srl-target value", "SPR predicts"),
@@ -228,6 +230,9 @@ def test_a_run_never_overwrites_another_and_resuming_refuses_by_name(tmp_path):
     for other in ("ppo", "ppo_vae"):
         refused(other, f"--resume {tmp_path}", "ppo_pvp.py")
     assert files == {file: file.read_bytes() for file in tmp_path.iterdir()}
+
+    plain = train("ppo", tmp_path.with_name(f"{tmp_path.name}-ppo")).folder
+    refused("ppo_pvp", f"--resume {plain}", "its method is ppo, and this one's is ppo_pvp")
 
     info = (tmp_path / "args.json").read_text()
     for old, new, words in (
