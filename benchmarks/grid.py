@@ -1,4 +1,4 @@
-"""Train every run of the comparison, and collect their curves in OUT/curves.csv.
+"""Train the runs of studies.py, and collect their curves in OUT/curves.csv.
 
     python benchmarks/grid.py [--model HU_D04_01.xml] [any flags of ppo.py]
 
@@ -13,6 +13,7 @@ import fnmatch
 import importlib
 import io
 import json
+import math
 import shlex
 import shutil
 import sys
@@ -31,24 +32,8 @@ from control import write_control
 from oli import InputError
 from ppo import parse_args, write_atomically
 from score import check_model, diagnostics, score, transfer
+from studies import MAIN, STUDIES
 
-METHODS = {name: f"ppo_{name}" for name in ("pvp", "simsiam", "spr", "vae", "regress")}
-MAIN = ("ppo", *METHODS)
-ARMS = {  # a script and its flags
-    "velocity": {"ppo": "ppo"} | METHODS | {
-        "ppo-no-mirror": "ppo --no-mirror",
-        "pvp-no-mirror": "ppo_pvp --no-mirror",
-        "pvp-value": "ppo_pvp --srl-target value",
-    },
-    "mimic": {"ppo": "ppo"} | METHODS | {
-        "pvp-interval-50": "ppo_pvp --srl-interval 50",
-        "pvp-interval-100": "ppo_pvp --srl-interval 100",
-        "pvp-data-10": "ppo_pvp --srl-data-proportion 0.1",
-        "pvp-data-50": "ppo_pvp --srl-data-proportion 0.5",
-        "pvp-value": "ppo_pvp --srl-target value",
-    },
-}  # fmt: skip
-SEEDS = {"velocity": (11, 12, 13, 14, 15), "mimic": (11, 12, 13)}  # none has been used for tuning
 OWN_FLAGS = "task seed mirror run_dir resume total_timesteps max_minutes".split()  # the grid sets these
 Row = dict[str, Any]
 
@@ -56,13 +41,13 @@ Row = dict[str, Any]
 @dataclass
 class Options:
     out: Path = Path("runs/grid")
-    """holds a folder for each run, named TASK_ARM_SEED"""
-    only: tuple[str, ...] = ("*",)
-    """patterns of the runs' names, in the order to run them, such as 'velocity_*' or '*_pvp_11'"""
+    """holds a folder for each run, named STUDY_ARM_SEED"""
+    only: tuple[str, ...] = ("velocity_*", "mimic_*")
+    """patterns of the runs' names, in the order to run them, such as '*_pvp_11'; '*' adds the follow-up studies"""
     stage: int = 122_880
     """steps from one score to the next: a whole number of iterations"""
     stages: int = 8
-    """scores of each run; more extend the runs that there are"""
+    """scores of each run, times its study's length; more extend the runs that there are"""
     motions: str = "cmu"
     """the clips for imitation"""
     model: Path | None = None
@@ -92,22 +77,34 @@ def locked(file: Path) -> Iterator[None]:
         yield
 
 
+def command(name: str, options: Options, flags: list[str]) -> list[str]:
+    """A run's script, and its flags."""
+    study, arm, seed = name.split("_")
+    task = study.split("-")[0]
+    own = ["--task", task, "--seed", seed, *["--motions", options.motions] * (task == "mimic")]
+    return [*STUDIES[study].arms[arm].split(), *own, *flags]
+
+
+def stages(name: str, options: Options) -> int:
+    return math.ceil(options.stages * STUDIES[name.split("_")[0]].length)
+
+
 def steps_made(run: Path) -> int:
     return torch.load(run / "checkpoint.pt", "cpu", weights_only=True)["progress"][1] if run.exists() else 0
 
 
 def complete(name: str, options: Options, flags: list[str]) -> list[Row]:
     """Train and score one run, stage by stage. A resumed run equals an unbroken one, so the stages change nothing."""
-    (task, arm, seed), run = name.split("_"), options.out / name
+    (study, arm, seed), run = name.split("_"), options.out / name
     sys.path.insert(0, str(options.out))  # for the control
-    script, *own = ARMS[task][arm].split()
+    script, *own = command(name, options, flags)
     module: Any = importlib.import_module(script)
-    own += ["--task", task, "--seed", seed, *["--motions", options.motions] * (task == "mimic"), *flags]
+    judged = STUDIES[study].judged and arm in MAIN
     with locked(options.out / f".{name}.lock"):
         if run.exists() and not (run / "args.json").exists() and not any(run.glob("events.*")):
             shutil.rmtree(run)  # it was killed before its first iteration
         rows = read_rows(run / "curve.csv")
-        for stage in range(len(rows) + 1, options.stages + 1):
+        for stage in range(len(rows) + 1, stages(name, options) + 1):
             steps, start, module.START = stage * options.stage, time.process_time(), time.monotonic()
             if steps_made(run) < steps:
                 place = ["--resume" if run.exists() else "--run-dir", str(run), "--total-timesteps", str(steps)]
@@ -117,8 +114,8 @@ def complete(name: str, options: Options, flags: list[str]) -> list[Row]:
                 raise KeyboardInterrupt
             if steps_made(run) > steps:
                 raise InputError(f"{run} is past {steps:,} steps with no score for them; move it away to train anew")
-            row = {"task": task, "arm": arm, "seed": seed, "steps": steps, "cpu_seconds": time.process_time() - start}
-            last = transfer(run, options.model) if stage == options.stages and arm in MAIN else {}
+            row = {"task": study, "arm": arm, "seed": seed, "steps": steps, "cpu_seconds": time.process_time() - start}
+            last = transfer(run, options.model) if stage == stages(name, options) and judged else {}
             rows.append(row | score(run) | diagnostics(run) | last)
             write_rows(run / "curve.csv", rows)
     return read_rows(run / "curve.csv")
@@ -136,7 +133,7 @@ def collect(out: Path, names: list[str]) -> None:
         write_rows(out / "curves.csv", [row for rows in curves(out, names).values() for row in rows])
 
 
-def prepare(options: Options, flags: list[str]) -> None:
+def prepare(names: list[str], options: Options, flags: list[str]) -> None:
     """Check the flags, and that the folder's runs, if it has any, were made with the same."""
     if min(options.stage, options.stages, options.jobs) < 1:
         raise InputError("--stage, --stages and --jobs must each be 1 or more")
@@ -146,9 +143,10 @@ def prepare(options: Options, flags: list[str]) -> None:
             raise InputError(
                 f"{flag}: the grid sets this for each run; choose runs with --only, and steps with --stages"
             )
-    for args in (parse_args([*flags, "--task", task]) for task in ARMS):
+    for study in dict.fromkeys(name.split("_")[0] for name in names):
+        args = parse_args(command(f"{study}_ppo_0", options, flags)[1:])
         if options.stage % (batch := args.num_envs * args.num_steps):
-            raise InputError(f"--stage {options.stage}: must be a multiple of {batch}, an iteration of {args.task}")
+            raise InputError(f"--stage {options.stage}: must be a multiple of {batch}, an iteration of {study}")
 
     options.out.mkdir(parents=True, exist_ok=True)
     plan = {"stage": options.stage, "motions": options.motions, "full_model": bool(options.model), "flags": flags}
@@ -163,13 +161,13 @@ def prepare(options: Options, flags: list[str]) -> None:
 
 def main(argv: list[str]) -> None:
     options, flags = tyro.cli(Options, args=argv, description=__doc__, return_unknown_args=True)
-    every = [f"{task}_{arm}_{seed}" for task, arms in ARMS.items() for arm in arms for seed in SEEDS[task]]
+    every = [f"{name}_{arm}_{seed}" for name, study in STUDIES.items() for arm in study.arms for seed in study.seeds]
     if unknown := [pattern for pattern in options.only if not fnmatch.filter(every, pattern)]:
         raise InputError(f"--only {unknown[0]}: it matches no run; their names are like {every[0]}")
     names = list(dict.fromkeys(name for pattern in options.only for name in fnmatch.filter(every, pattern)))
-    prepare(options, flags)
+    prepare(names, options, flags)
     collect(options.out, every)
-    names = [name for name, rows in curves(options.out, names).items() if len(rows) < options.stages]
+    names = [name for name, rows in curves(options.out, names).items() if len(rows) < stages(name, options)]
     if options.commands:
         for name in names:
             print(shlex.join(["python", "benchmarks/grid.py", *(x for x in argv if x != "--commands"), "--only", name]))

@@ -17,7 +17,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from scipy import stats
 
-from grid import MAIN, read_rows
+from grid import read_rows
+from studies import MAIN
 
 PANELS = {  # of each picture: a task, a column and the arms
     "comparison": [(task, "score", MAIN) for task in ("velocity", "mimic")],

@@ -1,0 +1,55 @@
+"""The runs that docs/results.md rests on. A study is named after its task, and each of its arms runs on each seed."""
+
+from typing import NamedTuple
+
+
+class Study(NamedTuple):
+    arms: dict[str, str]  # a script and its flags
+    seeds: tuple[int, ...]
+    length: float = 1  # times the grid's --stages
+    judged: bool = True  # whether the last policies of MAIN's arms go through `oli eval`
+
+
+MAIN = {"ppo": "ppo"} | {name: f"ppo_{name}" for name in ("pvp", "simsiam", "spr", "vae", "regress")}
+INTERVALS = {f"pvp-interval-{n}": f"ppo_pvp --srl-interval {n}" for n in (50, 100)}
+SHARES = {f"pvp-data-{n}": f"ppo_pvp --srl-data-proportion {n / 100}" for n in (10, 50)}
+VALUE = {"pvp-value": "ppo_pvp --srl-target value"}
+NO_MIRROR = {f"{name}-no-mirror": f"{MAIN[name]} --no-mirror" for name in ("ppo", "pvp")}
+FROZEN = {"pvp-frozen": "ppo_pvp --srl-frozen-gain 15"}
+
+# Three tries for each method: the other two values of λ that the paper searched, and one change of the method's own.
+TRIES = {
+    "ppo": "ppo",
+    "ppo-kl-0.02": "ppo --target-kl 0.02",
+    "ppo-kl-0.08": "ppo --target-kl 0.08",
+    "ppo-entropy-0": "ppo --ent-coef 0",
+    "pvp": "ppo_pvp",
+    "pvp-coef-0.1": "ppo_pvp --srl-coef 0.1",
+    "pvp-coef-1": "ppo_pvp --srl-coef 1",
+    **FROZEN,
+    "simsiam": "ppo_simsiam",
+    "simsiam-coef-0.1": "ppo_simsiam --srl-coef 0.1",
+    "simsiam-coef-1": "ppo_simsiam --srl-coef 1",
+    "simsiam-noise": "ppo_simsiam --srl-augmentations noise identity",
+    "spr": "ppo_spr",
+    "spr-coef-0.1": "ppo_spr --srl-coef 0.1",
+    "spr-coef-1": "ppo_spr --srl-coef 1",
+    "spr-horizon-1": "ppo_spr --srl-horizon 1",
+    "vae": "ppo_vae",
+    "vae-coef-0.5": "ppo_vae --srl-coef 0.5",
+    "vae-coef-1": "ppo_vae --srl-coef 1",
+    "vae-kl-0.001": "ppo_vae --srl-kl-coef 0.001",
+}
+
+# The paper's task, with no aid, for a learner of quick's size.
+UNAIDED = "--preset paper --num-envs 256 --num-steps 24 --update-epochs 2 --num-minibatches 6 --target-kl 0.04"
+UNAIDED += " --value-clip 10 --ent-coef 0.002 --encoder 128 64 --normalize-inputs"
+
+FIVE, THREE, TUNING = (11, 12, 13, 14, 15), (11, 12, 13), (101, 102, 103)  # nothing is tuned on 11 to 15
+STUDIES = {
+    "velocity": Study(MAIN | NO_MIRROR | VALUE, FIVE),
+    "mimic": Study(MAIN | INTERVALS | SHARES | VALUE, THREE),
+    "mimic-longer": Study({"ppo": "ppo", "pvp": "ppo_pvp"} | INTERVALS, THREE, length=3),
+    "velocity-unaided": Study({name: f"{MAIN[name]} {UNAIDED}" for name in ("ppo", "pvp")}, FIVE, judged=False),
+    "velocity-tuning": Study(TRIES, TUNING, length=0.5, judged=False),
+}
