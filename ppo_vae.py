@@ -303,9 +303,14 @@ class VAE(nn.Module):
 
 
 def effective_rank(z: Tensor) -> Tensor:
-    """How many directions the latents [samples, width] spread over: 1 if they have collapsed to a line."""
+    """Over how many directions the latents [samples, width] vary, however little: 1 if they lie on a line."""
     variances = torch.linalg.eigvalsh(z.T.cov().reshape(z.shape[1], -1)).relu()
     return torch.special.entr(variances.sqrt() / variances.sqrt().sum()).sum().exp()
+
+
+def spread(z: Tensor) -> Tensor:
+    """How far the latents' directions stray from their mean: 0 if all point one way, which is collapse; 1 at most."""
+    return nn.functional.normalize(z, dim=1).var(0, correction=0).sum().sqrt()
 
 
 def probe_r2(z: Tensor, target: Tensor) -> Tensor:
@@ -324,6 +329,8 @@ def diagnose(agent: Agent, batch: dict[str, Tensor], velocity: Tensor) -> dict[s
     return {
         "srl/effective_rank": effective_rank(z).item(),
         "srl/value_effective_rank": effective_rank(z_critic).item(),
+        "srl/spread": spread(z).item(),
+        "srl/value_spread": spread(z_critic).item(),
         "srl/probe_r2": probe_r2(z.unflatten(0, velocity.shape[:2]), velocity).item(),
     }
 

@@ -20,7 +20,8 @@ from oli_tools.plot import read_curves
 from oli_tools.runs import read_run
 
 WORLDS, SECONDS = 64, 5
-LOGGED = ("srl/probe_r2", "srl/effective_rank", "srl/value_effective_rank", "charts/learning_rate")
+LOGGED = ("srl/probe_r2", "srl/effective_rank", "srl/value_effective_rank", "srl/spread", "srl/value_spread")
+LOGGED += ("charts/learning_rate",)
 
 
 def oli(*args: object) -> str:

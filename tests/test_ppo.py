@@ -111,6 +111,9 @@ def test_the_diagnostics_on_latents_of_known_content():
     z = torch.randn(20, 100, 8)
     assert ppo.effective_rank(z.flatten(0, 1)) == pytest.approx(8, abs=0.1)
     assert ppo.effective_rank(z[..., :1].flatten(0, 1) * torch.ones(8)) == pytest.approx(1, abs=0.1)
+    collapsed = 1 + 1e-3 * z.flatten(0, 1)  # which the rank does not see
+    assert ppo.spread(collapsed) < 0.01 and ppo.effective_rank(collapsed) > 7
+    assert ppo.spread(z.flatten(0, 1)) == pytest.approx(1, abs=0.01)
     assert ppo.probe_r2(z, z[..., :3] + 5) > 0.99
     assert ppo.probe_r2(z, z[..., :3] + torch.randn(20, 100, 3)) == pytest.approx(0.5, abs=0.05)
     assert ppo.probe_r2(torch.randn(2, 20, 16), torch.randn(2, 20, 3)) < 0  # a fit to noise does not count
