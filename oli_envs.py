@@ -1,11 +1,14 @@
-"""The paper's two tasks for the LimX Oli, in torch, on either simulator: inputs, rewards and resets.
+"""The PvP paper's two tasks for the LimX Oli, in torch, on either simulator: inputs, rewards and resets.
+
+The paper preset is the tasks as published. The quick preset adds "aids", so as to learn in minutes: shaped rewards,
+and inputs and actions that are easier to learn with. Read Task.step first, and then Velocity.
 
 This is all that a script needs of an environment, so anything that has it can take Oli's place:
 
     env = make_env(...)       draws from torch's global generator, and resets its worlds by itself
     env.num_actions
     obs = env.observe()       "actor", "critic" and "privileged", each [worlds, width]. "critic" starts with the
-                              root's velocity, and env.proprioceptive marks its entries that the robot's sensors give
+                              root's velocity, and env.proprioceptive marks its entries that the controller has too
     obs, step = env.step(a)   step has "reward", "terminated" and "truncated" [worlds], and "final", the critic's
                               input before any reset
     env.mirror(name, x)       an input or "action" as it would be with left and right swapped
@@ -40,7 +43,7 @@ Tensors = dict[str, Tensor]
 class Settings:
     rate: int  # control steps a second
     physics_dt: float
-    aids: bool  # reward shaping, and inputs and actions that are easier to learn with
+    aids: bool
     noise: float  # multiplies LimX's sensor noise
     push: float  # m/s along x and y at most, about every PUSH_SECONDS
     # Each world draws these once, uniformly.
@@ -59,9 +62,13 @@ PRESETS = {
 }
 EPISODE_SECONDS, COMMAND_SECONDS, PUSH_SECONDS, STRIDE_SECONDS = 20, 10, 6, 0.64
 COMMAND_RANGE = np.array([(-0.5, -0.3, -1.0), (1.0, 0.3, 1.0)])  # vx, vy and yaw rate: least, most
-MAX_ACTION, MAX_SPEED = 100.0, 200.0  # the controller's clip; and rad/s or m/s, beyond which a world has diverged
+MAX_ACTION = 100.0  # the controller's clip
+MAX_SPEED = 200.0  # rad/s or m/s, beyond which a world has diverged
+JOINTS, WAIST = len(robot.JOINTS), slice(12, 15)  # the waist's are yaw, roll and pitch
+QPOS, QVEL = 7 + JOINTS, 6 + JOINTS  # as in MuJoCo: the base's position and quaternion, or velocities; then the joints
 
-# A step's reward is its duration times the weighted sum. A term is shaping if the paper gives it no weight.
+# A step's reward is its duration times the weighted sum, or 0 if that is negative; with aids, a fall costs extra.
+# A term is shaping if the paper gives it no weight.
 # fmt: off
 VELOCITY_WEIGHTS = {  #    paper    quick
     "planar_velocity":    (1.0,     0.0),
@@ -143,12 +150,13 @@ class Task:
     def __init__(self, settings: Settings, num_envs: int, make_sim: Callable[..., Sim], device: torch.device) -> None:
         self.settings, self.aids, self.num_envs, self.dt = settings, settings.aids, num_envs, 1 / settings.rate
 
+        # Each world's own robot
         def draw(limits: tuple[float, float], *shape: int) -> Tensor:
             return torch.empty(num_envs, *shape).uniform_(*limits)
 
-        mass = torch.tensor(robot.MASS).float() * draw(settings.mass, 32)
+        mass = torch.tensor(robot.MASS).float() * draw(settings.mass, 1 + JOINTS)  # the base, then each joint's link
         mass[:, 1 + robot.JOINTS.index("waist_pitch")] += draw(settings.payload)
-        kp, kd = (torch.tensor(gain).float() * draw(settings.gain, 31) for gain in (robot.KP, robot.KD))
+        kp, kd = (torch.tensor(gain).float() * draw(settings.gain, JOINTS) for gain in (robot.KP, robot.KD))
         worlds = Worlds(mass, kp, kd, draw(settings.friction))
         self.sim = make_sim(worlds, settings.physics_dt, round(self.dt / settings.physics_dt), device)
         self.device, self.learner_device = self.sim.device, device
@@ -156,6 +164,7 @@ class Task:
         self.masses = nn.functional.pad(mass, (0, 8)).to(self.device)  # the paper's critic has 40
         self.lateness = draw(settings.delay, 1).to(self.device) / self.dt
 
+        # The robot's figures, and the rewards' weights
         self.home, self.scale, self.kp, self.kd = map(self.tensor, (robot.HOME, robot.ACTION_SCALE, robot.KP, robot.KD))
         self.lower, self.upper = self.tensor(robot.LOWER), self.tensor(robot.UPPER)
         self.max_torque, self.max_speed = self.tensor(robot.TORQUE_LIMIT), self.tensor(robot.SPEED_LIMIT)
@@ -164,7 +173,8 @@ class Task:
         self.ramp_seconds = self.tensor([self.ramps.get(name, self.dt) for name in self.terms])
         self.age = self.tensor(0)  # the seconds that each world has simulated
 
-        gain = robot.per_joint(self.action_gain) if self.aids else np.ones(31)
+        # What the networks move and see
+        gain = robot.per_joint(self.action_gain) if self.aids else np.ones(JOINTS)
         self.action_map, self.num_actions = self.tensor(np.diag(gain)[gain > 0]), int(np.count_nonzero(gain))
         critic_inputs = self.aided_critic_inputs if self.aids else self.critic_inputs
         groups = {
@@ -173,21 +183,23 @@ class Task:
             "privileged": ["velocity" if self.aids else "world_velocity", *self.privileged_inputs],
             "action": ["last_action"],
         }
-        self.frame = Layout(self.actor_inputs, np.ones(31), self.device)
+        self.frame = Layout(self.actor_inputs, np.ones(JOINTS), self.device)
         self.layouts = {group: Layout(names, gain > 0, self.device) for group, names in groups.items()}
         self.mirrors = {group: torch.tensor(np.array(x.mirror), device=device) for group, x in self.layouts.items()}
         self.proprioceptive = torch.tensor(np.isin(self.layouts["critic"].entries, self.actor_inputs), device=device)
 
-        self.qpos, self.qvel, self.command = self.zeros(38), self.zeros(37), self.zeros(3)
+        # The state
+        self.qpos, self.qvel, self.command = self.zeros(QPOS), self.zeros(QVEL), self.zeros(3)
         self.frames = self.zeros(self.history * sum(self.frame.widths))
-        self.action, self.earlier_action = self.zeros(31), self.zeros(31)  # the last two that were asked for
-        self.last_action = self.zeros(31)  # as the controller feeds it back: within the torque limits
-        self.torque, self.acceleration = self.zeros(31), self.zeros(31)
-        self.mean_error, self.drift = self.zeros(3), self.zeros(3)
+        self.action, self.earlier_action = self.zeros(JOINTS), self.zeros(JOINTS)  # the last two that were asked for
+        self.last_action = self.zeros(JOINTS)  # as the controller feeds it back: within the torque limits
+        self.torque, self.acceleration = self.zeros(JOINTS), self.zeros(JOINTS)
+        self.mean_error, self.drift = self.zeros(3), self.zeros(3)  # twist less command, averaged over 0.1 and 0.5 s
         self.steps, self.episode_return = self.zeros(), self.zeros()
         self.totals: dict[str, Any] = {}
         self.prepare()
-        self.restart(self.steps == 0)
+        self.everywhere = torch.ones(num_envs, dtype=torch.bool, device=self.device)
+        self.restart(self.everywhere)
 
     # ---- What each task fills in
 
@@ -202,6 +214,7 @@ class Task:
         """Move the command or the reference on by one step."""
 
     def task_inputs(self) -> Tensors:
+        """Those of oli.inputs.INPUTS that only this task has."""
         raise NotImplementedError
 
     def assess(self) -> tuple[Tensors, Tensors, Tensor, Tensor]:
@@ -222,14 +235,14 @@ class Task:
     # ---- One step
 
     def step(self, action: Tensor) -> tuple[Tensors, Tensors]:
+        # The network's action -> the controller's -> within the torque limits -> joint targets -> physics
         action = self.controller_action(self.frames, action).nan_to_num().clamp(-MAX_ACTION, MAX_ACTION)
         applied = self.limit(action)
-        # To first order, a target that comes late is a blend of the new one and the old one.
-        target = self.home + self.scale * applied.lerp(self.last_action, self.lateness)
+        target = self.home + self.scale * applied.lerp(self.last_action, self.lateness)  # a delay, to first order
         asked_torque = self.kp * (self.home + self.scale * action - self.q) - self.kd * self.qd
         old_qd, old_feet = self.qd, self.world_feet
         qpos, qvel = self.sim.step(target)
-        diverged = ~(qvel.abs().amax(1) + 0 * qpos.sum(1) < MAX_SPEED)  # a NaN in either fails the comparison
+        diverged = ~((qvel.abs().amax(1) < MAX_SPEED) & qpos.sum(1).isfinite())
         self.qpos, self.qvel = choose(diverged, self.qpos, qpos), choose(diverged, self.qvel, qvel)
         self.sense()
         self.steps, self.age = self.steps + 1, self.age + self.dt
@@ -239,6 +252,7 @@ class Task:
         self.mean_error = self.mean_error.lerp(self.twist - self.command, self.dt / 0.1)
         self.drift = self.drift.lerp(self.mean_error, self.dt / 0.5)
 
+        # The reward
         terms, indicators, failed, finished = self.assess()
         change = action - self.action
         terms |= {
@@ -261,6 +275,7 @@ class Task:
         self.episode_return = self.episode_return + reward
         self.record(values, indicators, terminated | truncated, terminated, diverged)
 
+        # The next inputs
         self.advance()
         step = {"reward": reward, "terminated": terminated.float(), "truncated": truncated.float()}
         step["final"] = self.layouts["critic"].join(self.inputs())
@@ -282,12 +297,12 @@ class Task:
         return action.clamp((neutral - reach) / self.scale, (neutral + reach) / self.scale)
 
     def term_weights(self) -> Tensor:
-        return (
-            self.quick_weights * (self.age / self.ramp_seconds).clamp(max=1) ** 2 if self.aids else self.paper_weights
-        )
+        if not self.aids:
+            return self.paper_weights
+        return self.quick_weights * (self.age / self.ramp_seconds).clamp(max=1) ** 2
 
     def restart(self, done: Tensor) -> None:
-        """Reset the worlds that are done, push a few, and read the sensors."""
+        """The end of every step: reset the worlds that are done, push a few, and read the sensors of all."""
         qpos, qvel = self.start(done)
         pushed = (self.uniform(0, PUSH_SECONDS) < self.dt) & ~done
         self.qpos, self.qvel = choose(done, qpos, self.qpos), choose(done, qvel, self.qvel)
@@ -305,13 +320,15 @@ class Task:
 
     def sense(self) -> None:
         """Everything that follows from qpos and qvel. Vectors are in the base's frame."""
-        self.q, self.qd, self.height, self.spin = self.qpos[:, 7:], self.qvel[:, 6:], self.qpos[:, 2], self.qvel[:, 3:6]
+        self.q, self.qd = self.qpos[:, 7:], self.qvel[:, 6:]  # the joints' angles and rates
+        self.height, self.spin = self.qpos[:, 2], self.qvel[:, 3:6]  # spin is the angular velocity
         self.rotation = self.kinematics.rotation(self.qpos[:, 3:7])
-        self.up = self.rotation[:, 2]
+        self.up = self.rotation[:, 2]  # the opposite of gravity's direction
         self.velocity = (self.qvel[:, None, :3] @ self.rotation)[:, 0]
-        self.twist = torch.cat([self.velocity[:, :2], self.spin[:, 2:]], dim=1)  # what a command asks for
-        feet = self.foot_poses = self.kinematics.feet(self.q)
-        self.feet, self.clearance = feet[:, :, :3, 3], self.kinematics.clearance(feet, self.up, self.height)
+        self.twist = torch.cat([self.velocity[:, :2], self.spin[:, 2:]], dim=1)  # vx, vy and yaw rate, as in a command
+        self.foot_poses = self.kinematics.feet(self.q)  # [worlds, 2, 4, 4], the left first
+        self.feet = self.foot_poses[:, :, :3, 3]
+        self.clearance = self.kinematics.clearance(self.foot_poses, self.up, self.height)  # of each sole over the floor
         self.world_feet, self.contact = self.qpos[:, None, :3] + self.feet @ self.rotation.mT, self.clearance < 0.002
 
     def inputs(self) -> Tensors:
@@ -332,6 +349,7 @@ class Task:
         }
 
     def look(self, inputs: Tensors) -> None:
+        """Only the actor's input comes through the noisy frames."""
         self.obs = {group: self.layouts[group].join(inputs) for group in ("critic", "privileged")}
         self.obs["actor"] = self.network_input(self.frames)
 
@@ -378,7 +396,7 @@ class Task:
         for name in self.state:
             setattr(self, name, state[name].to(self.device))
         self.sense()
-        self.sim.set_state(self.steps >= 0, self.qpos, self.qvel)
+        self.sim.set_state(self.everywhere, self.qpos, self.qvel)
         self.look(self.inputs())
 
     def describe(self) -> dict[str, Any]:
@@ -412,12 +430,12 @@ class Velocity(Task):
     """
 
     weights, history = VELOCITY_WEIGHTS, 5
-    # First step, then steer, then be smooth. Asked for everything at once, the robot learns to stand and lean.
+    # Learn to step, then to steer, then to be smooth. Asked for all at once, the robot stands and leans.
     ramps = {"mean_yaw_rate": 25, "mean_velocity": 35, "drift": 55, "action_smoothness": 520}
     actor_inputs = ["angular_velocity", "gravity", "command", "joint_position", "joint_velocity", "last_action"]
     critic_inputs = ["joint_acceleration", "torque"]
     privileged_inputs: list[str] = []
-    aided_actor_inputs = [*actor_inputs, *actor_inputs, "clock"]  # the newest frame, and the one before last
+    aided_actor_inputs = [*actor_inputs, *actor_inputs, "clock"]  # the frames of now and of two steps ago
     aided_critic_inputs = ["height", "mean_error", "drift", "feet", "clearance", "clock", "earlier_action"]
     action_gain = {"hip": 3.0, "knee": 3.0, "ankle": 3.0}
     fall_cost = 1.0
@@ -444,7 +462,7 @@ class Velocity(Task):
 
     def start(self, done: Tensor) -> tuple[Tensor, Tensor]:
         self.command = choose(done, self.draw_command(), self.command)
-        qpos, qvel, half_yaw = self.zeros(38), self.zeros(37), self.uniform(-np.pi / 2, np.pi / 2)
+        qpos, qvel, half_yaw = self.zeros(QPOS), self.zeros(QVEL), self.uniform(-np.pi / 2, np.pi / 2)
         qpos[:, 2], qpos[:, 3], qpos[:, 6], qpos[:, 7:] = 0.91, half_yaw.cos(), half_yaw.sin(), self.home
         qvel[:, :6] = self.uniform(-0.1, 0.1, 6)
         return qpos, qvel
@@ -458,9 +476,11 @@ class Velocity(Task):
         return {"joint_acceleration": self.acceleration, "torque": self.torque, "drift": self.drift, "clock": clock}
 
     def assess(self) -> tuple[Tensors, Tensors, Tensor, Tensor]:
-        error, lift = self.twist - self.command, (self.clearance[:, 0] - self.clearance[:, 1]) / 0.03
-        beat = self.clock(self.last_action)[:, 1]  # the left foot up, then the right
-        stepping = (lift * beat.sign()).minimum(1.5 * beat.abs()).clamp(-1, 1)  # a sudden change earns nothing more
+        error = self.twist - self.command
+        # The clock's sine says which foot should be up. 3 cm earn the whole reward, but only towards mid-swing, so
+        # that a jerk gains nothing over a smooth step.
+        beat, left_lift = self.clock(self.last_action)[:, 1], (self.clearance[:, 0] - self.clearance[:, 1]) / 0.03
+        stepping = (left_lift * beat.sign()).minimum(1.5 * beat.abs()).clamp(-1, 1)
         terms = {
             "planar_velocity": kernel(error[:, :2], 0.5),
             "yaw_rate": kernel(error[:, 2], 0.5),
@@ -517,6 +537,7 @@ class Mimic(Task):
         return (q + self.kd / self.kp * qd - self.home) / self.scale
 
     def aided_input(self, frames: Tensor) -> Tensor:
+        """In the order of aided_actor_inputs, with errors in the places of the joints' angles, rates and action."""
         spin, gravity, offset, qd, last_action, wanted_q, wanted_qd, base = self.frame.split(frames).values()
         _, wanted_feet, wanted_clearance = self.kinematics.stance(wanted_q, base)
         feet, velocity = self.kinematics.odometry(offset + self.home, qd, spin, -gravity, base[:, 3:6])
@@ -539,6 +560,7 @@ class Mimic(Task):
         self.index = self.reference.following(self.index)
 
     def task_inputs(self) -> Tensors:
+        """This also sets the command, to the reference's velocities."""
         index = self.reference.following(self.index)
         row = self.reference.rows[index]
         self.command = torch.cat([row[:, VELOCITY][:, :2], row[:, YAW_RATE, None]], dim=1)
@@ -558,7 +580,7 @@ class Mimic(Task):
         row, up = reference.rows[index], reference.up[index]
         feet, clearance = reference.feet[index], reference.clearance[index]
         joint_error, height_error = self.q - row[:, ANGLES], self.height - row[:, HEIGHT]
-        own_feet, waist_error = level(self.feet, self.up), joint_error[:, 12:15]  # yaw, roll, pitch
+        own_feet, waist_error = level(self.feet, self.up), joint_error[:, WAIST]
         distance_error = (own_feet[:, 0] - own_feet[:, 1]).norm(dim=1) - (feet[:, 0] - feet[:, 1]).norm(dim=1)
         lifted, wanted_lifted = ((x / 0.025).clamp(0, 1) for x in (self.clearance, clearance))
         terms = {

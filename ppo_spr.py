@@ -153,7 +153,7 @@ FORMAT = 1  # of the run folder
 
 
 def parse_args(argv: list[str]) -> Args:
-    """A flag that is given beats the preset, or the resumed run's own flags."""
+    """The first pass finds the defaults: the preset's, or the resumed run's flags. The second lays `argv` over them."""
     given = tyro.cli(Args, args=argv, description=__doc__)
     default = Args(**PRESETS[given.preset, given.task])
     if given.resume:
@@ -208,7 +208,8 @@ class Normalizer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.mean, self.std = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.ones(width))
-        self.moments, self.updates = nn.Buffer(torch.zeros(2, width).double()), nn.Buffer(torch.zeros(()))
+        self.moments = nn.Buffer(torch.zeros(2, width).double())  # the means of x and of x²
+        self.updates = nn.Buffer(torch.zeros(()))
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean) / self.std
@@ -216,9 +217,11 @@ class Normalizer(nn.Module):
     def update(self, x: Tensor) -> None:
         x = x.flatten(0, -2)
         moments = mean_over_ranks(torch.stack([x.mean(0), x.square().mean(0)]))
-        self.moments.add_((moments - self.moments) / self.updates.add_(1))
-        self.mean.copy_(self.moments[0])
-        self.std.copy_((self.moments[1] - self.moments[0] ** 2).relu().sqrt() + 0.01)
+        self.updates.add_(1)
+        self.moments.add_((moments - self.moments) / self.updates)
+        mean, mean_square = self.moments
+        self.mean.copy_(mean)
+        self.std.copy_((mean_square - mean**2).clamp(min=0).sqrt() + 0.01)
 
 
 class Network(nn.Module):
@@ -226,11 +229,12 @@ class Network(nn.Module):
 
     def __init__(self, inputs: int, widths: tuple[int, ...], outputs: int) -> None:
         super().__init__()
-        layers = [layer for a, b in zip((inputs, *widths), widths) for layer in (nn.Linear(a, b), nn.ELU())]
-        self.encoder = nn.Sequential(*layers[:-1])
+        self.encoder = nn.Sequential(nn.Linear(inputs, widths[0]))
+        for before, width in zip(widths, widths[1:]):
+            self.encoder.extend([nn.ELU(), nn.Linear(before, width)])
         self.hidden = nn.Sequential(nn.Linear(widths[-1], 128), nn.ELU())
         self.output = nn.Linear(128, outputs)
-        with torch.no_grad():  # the first policy stands still, but for its noise
+        with torch.no_grad():  # the first actions and values are near 0
             self.output.weight *= 0.1
             self.output.bias.zero_()
 
@@ -249,7 +253,7 @@ class Agent(nn.Module):
         self.critic = Network(widths["critic"], args.encoder, 1)
         self.log_std = nn.Parameter(torch.full((num_actions,), math.log(args.init_std)))
         self.normalize: Any = nn.ModuleDict({name: Normalizer(width) for name, width in widths.items()})
-        self.return_scale = Normalizer(1)
+        self.return_scale = Normalizer(1)  # rewards are divided by its deviation, so values stay near 1 in size
 
     def forward(self, obs: Tensor) -> Tensor:
         """The mean action for a raw input: what runs on the robot."""
@@ -276,10 +280,14 @@ def gae(reward: Tensor, value: Tensor, next_value: Tensor, terminated: Tensor, d
 
 
 def ppo_loss(agent: Agent, mb: dict[str, Tensor], args: Args) -> tuple[Tensor, dict[str, Tensor], dict[str, Tensor]]:
-    """The loss, figures to log, and both latents. Tensors are [copies, samples, ...], and copy 1 is mirrored."""
+    """The loss on a minibatch, figures to log, and both networks' latents.
+
+    Tensors are [copies, samples, ...]. Copy 0 is what happened, and copy 1, with --mirror, is its mirror image. That
+    counts as a sample of its own, drawn with its original's probability, as a symmetric policy would have drawn it.
+    """
     mean, z_actor = agent.actor(mb["actor"])
     value, z_critic = agent.critic(mb["critic"])
-    log_ratio = agent.log_prob(mean, mb["action"]) - mb["log_prob"]  # a mirror image has its original's probability
+    log_ratio = agent.log_prob(mean, mb["action"]) - mb["log_prob"]
     ratio = log_ratio.clamp(max=10).exp()  # the clamp keeps a mirror image from overflowing it
     clipped_ratio = ratio.clamp(1 - args.clip_coef, 1 + args.clip_coef)
     policy_loss = -torch.min(ratio * mb["advantage"], clipped_ratio * mb["advantage"]).mean()
@@ -292,10 +300,11 @@ def ppo_loss(agent: Agent, mb: dict[str, Tensor], args: Args) -> tuple[Tensor, d
     loss = policy_loss + args.vf_coef * value_loss - args.ent_coef * entropy
     kl = (ratio[0] - 1 - log_ratio[0]).mean()
     logs = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy, "approx_kl": kl}
-    return loss, {f"losses/{k}": x.detach() for k, x in logs.items()}, {"actor": z_actor[0], "critic": z_critic[0]}
+    latents = {"actor": z_actor[0], "critic": z_critic[0]}
+    return loss, {f"losses/{name}": x.detach() for name, x in logs.items()}, latents
 
 
-# SPR: the paper's four augmentations, with the figures of the authors' code.
+# SPR: the PvP paper's four augmentations, with the figures of its authors' code.
 def augment(x: Tensor, kind: str, generator: torch.Generator) -> Tensor:
     if kind == "mask":
         return x * (torch.rand(x.shape, device=x.device, generator=generator) > 0.1)
@@ -307,12 +316,13 @@ def augment(x: Tensor, kind: str, generator: torch.Generator) -> Tensor:
 
 
 def windows(batch: dict[str, Tensor], done: Tensor, starts: Tensor, horizon: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Inputs [K + 1, n, ...], actions [K, n, ...], and which of the n windows lie in one episode and this rollout."""
+    """The K steps after each of n `starts`: inputs [K + 1, n, ...], actions [K, n, ...], and which are valid [n]."""
     worlds = done.shape[1]  # in the batch, a world's next step is this many samples later
     index = starts + worlds * torch.arange(horizon + 1, device=starts.device)[:, None]
-    inside, index = index[-1] < done.numel(), index.clamp(max=done.numel() - 1)
-    whole = inside & (done.flatten()[index[:-1]].sum(0) == 0)
-    return batch["actor"][0][index], batch["action"][0][index[:-1]], whole
+    in_rollout = index[-1] < done.numel()
+    index = index.clamp(max=done.numel() - 1)
+    in_one_episode = done.flatten()[index[:-1]].sum(0) == 0
+    return batch["actor"][0][index], batch["action"][0][index[:-1]], in_rollout & in_one_episode
 
 
 class SPR(nn.Module):
@@ -324,7 +334,7 @@ class SPR(nn.Module):
         self.predictor = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 256))
         self.target = copy.deepcopy(nn.Sequential(encoder, self.projector)).requires_grad_(False)
 
-    def forward(self, encoder: nn.Module, x: Tensor, actions: Tensor, whole: Tensor, rng: torch.Generator) -> Tensor:
+    def forward(self, encoder: nn.Module, x: Tensor, actions: Tensor, valid: Tensor, rng: torch.Generator) -> Tensor:
         """The squared distance between unit vectors: the latents predicted from x[0], and the target's of x[1:]."""
         x = augment(x, self.args.srl_augmentation, rng)
         z = [encoder(x[0])]
@@ -333,7 +343,7 @@ class SPR(nn.Module):
         predicted, target = self.predictor(self.projector(torch.stack(z[1:]))), self.target(x[1:])
         distance = 2 - 2 * torch.cosine_similarity(predicted.float(), target.float(), dim=-1)
         per_window = distance.mean(0) if self.args.srl_average else distance.sum(0)
-        return (per_window * whole).sum() / whole.sum().clamp(min=1)
+        return (per_window * valid).sum() / valid.sum().clamp(min=1)
 
     @torch.no_grad()
     def follow(self, encoder: nn.Module) -> None:
@@ -343,8 +353,8 @@ class SPR(nn.Module):
 
 def effective_rank(z: Tensor) -> Tensor:
     """Over how many directions the latents [samples, width] vary, however little: 1 if they lie on a line."""
-    variances = torch.linalg.eigvalsh(z.T.cov().reshape(z.shape[1], -1)).relu()
-    return torch.special.entr(variances.sqrt() / variances.sqrt().sum()).sum().exp()
+    deviations = torch.linalg.eigvalsh(torch.atleast_2d(z.T.cov())).clamp(min=0).sqrt()  # along each principal axis
+    return torch.special.entr(deviations / deviations.sum()).sum().exp()
 
 
 def spread(z: Tensor) -> Tensor:
@@ -354,8 +364,10 @@ def spread(z: Tensor) -> Tensor:
 
 def probe_r2(z: Tensor, target: Tensor) -> Tensor:
     """R² of a linear map from z to target, both [steps, worlds, ...], on the worlds that it was not fitted to."""
-    (x, x_test), (y, y_test) = ([half.flatten(0, 1) for half in t.tensor_split(2, dim=1)] for t in (z, target))
-    x_test, y_test, x, y = x_test - x.mean(0), y_test - y.mean(0), x - x.mean(0), y - y.mean(0)
+    x, x_test = (half.flatten(0, 1) for half in z.tensor_split(2, dim=1))
+    y, y_test = (half.flatten(0, 1) for half in target.tensor_split(2, dim=1))
+    x, x_test = x - x.mean(0), x_test - x.mean(0)
+    y, y_test = y - y.mean(0), y_test - y.mean(0)
     ridge = (1e-4 * x.square().sum(0).mean() + 1e-9) * torch.eye(x.shape[1], device=x.device)
     weights = torch.linalg.solve(x.T @ x + ridge, x.T @ y)
     return 1 - (x_test @ weights - y_test).square().sum() / (y_test - y_test.mean(0)).square().sum()
@@ -364,7 +376,7 @@ def probe_r2(z: Tensor, target: Tensor) -> Tensor:
 @torch.no_grad()
 def diagnose(agent: Agent, batch: dict[str, Tensor], velocity: Tensor) -> dict[str, float]:
     """What the latents hold. `velocity` is the root's, [steps, worlds, 3], which the actor is never told."""
-    z, z_critic = (getattr(agent, name).encoder(batch[name][0].float()) for name in ("actor", "critic"))
+    z, z_critic = agent.actor.encoder(batch["actor"][0].float()), agent.critic.encoder(batch["critic"][0].float())
     return {
         "srl/effective_rank": effective_rank(z).item(),
         "srl/value_effective_rank": effective_rank(z_critic).item(),
@@ -383,21 +395,44 @@ def write_atomically(path: Path, data: bytes) -> None:
     os.replace(file.name, path)
 
 
-def train(args: Args) -> Path:
-    # ---- Devices. Under torchrun each rank has worlds of its own, and rank 0 writes
-    rank, ranks = int(os.getenv("RANK", 0)), int(os.getenv("WORLD_SIZE", 1))
+def choose_device(name: str | None) -> torch.device:
+    """Under torchrun, each process takes a GPU of its own."""
     try:
-        device = torch.empty(0, device=args.device or ("cuda" if torch.cuda.is_available() else "cpu")).device
+        device = torch.empty(0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")).device
         if device.type != "cpu":
-            torch.cuda.set_device(device := torch.device(device.type, int(os.getenv("LOCAL_RANK", device.index))))
+            device = torch.device(device.type, int(os.getenv("LOCAL_RANK", device.index)))
+            torch.cuda.set_device(device)
     except (RuntimeError, AssertionError, ValueError, TypeError, ImportError):
-        raise InputError(f"--device {args.device or 'cuda'}: needs cpu, or a CUDA GPU for each process") from None
+        raise InputError(f"--device {name or 'cuda'}: needs cpu, or a CUDA GPU for each process") from None
+    return device
+
+
+def has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def read_checkpoint(run_dir: Path, info: dict[str, Any], device: torch.device) -> dict[str, Any]:
+    """Refuses a run that was made with another method or other inputs than `info` describes."""
+    saved = json.loads((run_dir / "args.json").read_bytes())
+    for name in info:
+        if name != "precision" and saved[name] != info[name]:
+            raise InputError(f"--resume {run_dir}: its {name} is {saved[name]}, and this one's is {info[name]}")
+    try:
+        return torch.load(run_dir / "checkpoint.pt", map_location=device, weights_only=True)
+    except Exception:
+        raise InputError(f"{run_dir / 'checkpoint.pt'} is missing or damaged; restore a copy of it") from None
+
+
+def train(args: Args) -> Path:
+    # ---- Devices. Under torchrun each process, or rank, has worlds of its own, and rank 0 writes
+    rank, ranks = int(os.getenv("RANK", 0)), int(os.getenv("WORLD_SIZE", 1))
+    device, threads = choose_device(args.device), args.threads or torch.get_num_threads()
+    torch.set_num_threads(threads)
     if ranks > 1:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    torch.set_num_threads(threads := args.threads or torch.get_num_threads())
-    cpu_has_bf16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
-    has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if device.type == "cuda" else cpu_has_bf16
-    bf16 = args.precision == "bf16" or (args.precision == "auto" and has_bf16)
+    bf16 = args.precision == "bf16" or (args.precision == "auto" and has_bf16(device))
     autocast = torch.autocast(device.type, torch.bfloat16, enabled=bf16)
 
     # ---- The environment and the agent
@@ -419,8 +454,9 @@ def train(args: Args) -> Path:
     act = torch.compile(agent.act, mode="reduce-overhead", fullgraph=True) if args.compile else agent.act
     compute_loss = torch.compile(ppo_loss, mode="reduce-overhead", fullgraph=True) if args.compile else ppo_loss
 
+    # ---- Saving and resuming
     iteration, global_step, earlier_seconds = 0, 0, 0.0
-    discounted = torch.zeros(args.num_envs, device=device)  # each world's return so far, whose spread scales rewards
+    discounted = torch.zeros(args.num_envs, device=device)  # each world's return so far, for agent.return_scale
     info = {"format": FORMAT, "method": method, "precision": "bf16" if bf16 else "fp32", **env.describe()}
 
     def save() -> None:
@@ -433,14 +469,7 @@ def train(args: Args) -> Path:
         write_atomically(run_dir / "args.json", json.dumps(info | {"args": asdict(args)}, indent=2).encode())
 
     if args.resume:
-        saved = json.loads((run_dir / "args.json").read_bytes())
-        for name in ("method", *env.describe()):
-            if saved[name] != info[name]:
-                raise InputError(f"--resume {run_dir}: its {name} is {saved[name]}, and this one's is {info[name]}")
-        try:
-            checkpoint = torch.load(run_dir / "checkpoint.pt", map_location=device, weights_only=True)
-        except Exception:
-            raise InputError(f"{run_dir / 'checkpoint.pt'} is missing or damaged; restore a copy of it") from None
+        checkpoint = read_checkpoint(run_dir, info, device)
         iteration, global_step, earlier_seconds, discounted = checkpoint["progress"]
         for name, x in stateful.items():
             x.load_state_dict(checkpoint[name])
@@ -459,7 +488,8 @@ def train(args: Args) -> Path:
     for number in (signal.SIGINT, signal.SIGTERM):  # finish the iteration, then save
         signal.signal(number, lambda number, frame: signals.append(number))
 
-    rollout: dict[str, Tensor] = {}
+    # ---- The loop: act, estimate advantages, update
+    rollout: dict[str, Tensor] = {}  # [steps, worlds, ...] of each entry of `obs` and `step`, and of what was done
     batch_size = args.num_envs * args.num_steps
     budget, seconds = args.total_timesteps or math.inf, 60 * (args.max_minutes or math.inf)
     first_step, first_time, last_save, stop = global_step, time.monotonic(), time.monotonic(), False
@@ -502,7 +532,7 @@ def train(args: Args) -> Path:
             with autocast:  # "final" is where each step led, before any reset
                 value = agent.critic(batch["critic"][0])[0].view_as(rollout["reward"])
                 next_value = agent.critic(agent.normalize["critic"](rollout["final"]))[0].squeeze(-1)
-            agent.return_scale.update(rollout["discounted"][..., None])  # only to scale the rewards
+            agent.return_scale.update(rollout["discounted"][..., None])
             reward = rollout["reward"] / agent.return_scale.std
             advantage = gae(reward, value, next_value, rollout["terminated"], rollout["done"], args)
             scalars = {"log_prob": rollout["log_prob"], "value": value, "return": advantage + value}
@@ -524,7 +554,7 @@ def train(args: Args) -> Path:
                         logs["srl/loss"] = srl(agent.actor.encoder, *window, generator)
                         loss = loss + args.srl_coef * logs["srl/loss"]
                 loss.backward()
-                if ranks > 1:
+                if ranks > 1:  # all take the mean gradient, so their weights stay equal
                     grads = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
                     nn.utils.vector_to_parameters(mean_over_ranks(nn.utils.parameters_to_vector(grads)), grads)
                 logs["losses/grad_norm"] = nn.utils.clip_grad_norm_(parameters, args.max_grad_norm, foreach=True)
@@ -538,7 +568,7 @@ def train(args: Args) -> Path:
             for name in obs:
                 agent.normalize[name].update(raw[name])
 
-        # ---- Only now do figures come from the device to the host, and from them all ranks decide alike
+        # ---- Figures. They leave the device only now, and as means over the ranks, so all adapt and stop together
         iteration, global_step, now = iteration + 1, global_step + batch_size * ranks, time.monotonic()
         budget_used = max((global_step - first_step) / (budget - first_step), (now - START) / seconds)
         logs = {name: torch.stack(values).mean() for name, values in history.items()}
