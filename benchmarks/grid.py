@@ -34,7 +34,7 @@ from ppo import parse_args, write_atomically
 from score import check_model, diagnostics, score, transfer
 from studies import MAIN, STUDIES
 
-OWN_FLAGS = "task seed mirror run_dir resume total_timesteps max_minutes".split()  # the grid sets these
+OWN_FLAGS = ["--run-dir", "--resume", "--total-timesteps", "--max-minutes"]  # besides those of `command`
 Row = dict[str, Any]
 
 
@@ -43,7 +43,7 @@ class Options:
     out: Path = Path("runs/grid")
     """holds a folder for each run, named STUDY_ARM_SEED"""
     only: tuple[str, ...] = ("velocity_*", "mimic_*")
-    """patterns of the runs' names, in the order to run them, such as '*_pvp_11'; '*' adds the follow-up studies"""
+    """patterns of the runs' names, in the order to run them, such as '*_pvp_11'; the default is the comparison"""
     stage: int = 122_880
     """steps from one score to the next: a whole number of iterations"""
     stages: int = 8
@@ -133,16 +133,19 @@ def collect(out: Path, names: list[str]) -> None:
         write_rows(out / "curves.csv", [row for rows in curves(out, names).values() for row in rows])
 
 
+def flag_name(flag: str) -> str:
+    return flag.split("=")[0].replace("_", "-").removeprefix("--").removeprefix("no-")
+
+
 def prepare(names: list[str], options: Options, flags: list[str]) -> None:
     """Check the flags, and that the folder's runs, if it has any, were made with the same."""
     if min(options.stage, options.stages, options.jobs) < 1:
         raise InputError("--stage, --stages and --jobs must each be 1 or more")
     check_model(options.model)
+    own = {flag_name(word) for name in names for word in command(name, options, OWN_FLAGS) if word.startswith("--")}
     for flag in flags:
-        if flag.split("=")[0].removeprefix("--").removeprefix("no-").replace("-", "_") in OWN_FLAGS:
-            raise InputError(
-                f"{flag}: the grid sets this for each run; choose runs with --only, and steps with --stages"
-            )
+        if flag.startswith("--") and flag_name(flag) in own:
+            raise InputError(f"{flag}: the grid sets this itself; choose runs with --only, and steps with --stages")
     for study in dict.fromkeys(name.split("_")[0] for name in names):
         args = parse_args(command(f"{study}_ppo_0", options, flags)[1:])
         if options.stage % (batch := args.num_envs * args.num_steps):
@@ -154,7 +157,8 @@ def prepare(names: list[str], options: Options, flags: list[str]) -> None:
         file = options.out / "plan.json"
         if not any(options.out.glob("*/args.json")):
             write_control(options.out)
-            write_atomically(file, json.dumps(plan).encode())
+            if not (file.exists() and read_rows(options.out / "curves.csv")):
+                write_atomically(file, json.dumps(plan).encode())
         if json.loads(file.read_bytes()) != plan:
             raise InputError(f"--out {options.out}: its runs have {file.read_text()}; give the same, or a new folder")
 

@@ -18,25 +18,32 @@ from matplotlib.ticker import EngFormatter
 from scipy import stats
 
 from grid import read_rows
-from studies import MAIN
+from studies import MAIN, NO_MIRROR, PAIR, PVP_SWEEP, SWEEP, TRIES
 
-PANELS = {  # of each picture: a task, a column and the arms
-    "comparison": [(task, "score", MAIN) for task in ("velocity", "mimic")],
+PANELS = {  # of each picture: a study, a column and the arms
+    "comparison": [(task, "score", [*MAIN]) for task in ("velocity", "mimic")],
     "indicators": [
-        *(("velocity", column, MAIN) for column in ("fell", "planar_velocity", "action_penalty")),
-        *(("mimic", column, MAIN) for column in ("waist_pitch", "feet_distance", "joint_position")),
+        *(("velocity", column, [*MAIN]) for column in ("fell", "planar_velocity", "action_penalty")),
+        *(("mimic", column, [*MAIN]) for column in ("waist_pitch", "feet_distance", "joint_position")),
     ],
     "ablations": [
-        ("velocity", "score", ("ppo", "pvp", "ppo-no-mirror", "pvp-no-mirror", "pvp-value")),
-        ("mimic", "score", ("ppo", "pvp", "pvp-interval-50", "pvp-interval-100")),
-        ("mimic", "score", ("ppo", "pvp", "pvp-data-10", "pvp-data-50", "pvp-value")),
+        ("mimic-ablations", "score", [*PAIR, "pvp-interval-50", "pvp-interval-100"]),
+        ("mimic-ablations", "score", [*PAIR, "pvp-data-10", "pvp-data-50", "pvp-value"]),
+        ("velocity-ablations", "score", [*PAIR, "pvp-value"]),
+    ],
+    "aids": [
+        ("velocity-ablations", "score", [*NO_MIRROR]),
+        ("velocity-unaided", "score", [*PAIR]),
     ],
 }
-Runs = dict[str, dict[str, np.ndarray]]  # arm -> column -> [seeds, stages]
+Arm = dict[str, np.ndarray]  # column -> [seeds, stages]
+Runs = dict[str, Arm]
+Cells = list[tuple[str, str]]  # a heading and a text each
+Part = Callable[[Arm, Arm], Cells]  # of a table's row, from its arm and that of the first row
 
 
 def read(file: Path) -> dict[str, Runs]:
-    """Each task's runs. Pairs need equal runs, so an arm that lacks a seed or a stage of PPO's is left out."""
+    """Each study's runs. Pairs need equal runs, so an arm that lacks a seed or a stage of PPO's is left out."""
     rows: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
     for row in sorted(read_rows(file), key=lambda row: (int(row["seed"]), int(row["steps"]))):
         task, arm = row.pop("task"), row.pop("arm")
@@ -82,74 +89,92 @@ def cell(values: np.ndarray, style: str) -> str:
 
 
 def mean(x: np.ndarray, style: str) -> str:
-    return cell(interval(lambda m: m, x), style)
+    """A style with a sign is for a difference. Other bounds stop at 0, unless a seed's own figure is negative."""
+    return cell(interval(lambda m: m, x).clip(-np.inf if "+" in style or x.min() < 0 else 0), style)
 
 
-def baseline(arm: str) -> str:
-    return "ppo-no-mirror" if arm.endswith("no-mirror") else "ppo"
+def area(own: Arm, base: Arm) -> Cells:
+    lead = "" if own is base else mean((own["score"] - base["score"]).mean(1), "+.2f")
+    return [("Area", mean(own["score"].mean(1), ".2f")), ("Lead", lead)]
 
 
-def learning(arm: str, runs: Runs) -> dict[str, str]:
-    own, base = runs[arm], runs[baseline(arm)]
-    needed = interval(lambda a, b: steps_to_reach(a, b[:, -1], own["steps"][0] / 1e6), own["score"], base["score"])
-    return {
-        "Area": mean(own["score"].mean(1), ".2f"),
-        "Less PPO's": "" if own is base else mean((own["score"] - base["score"]).mean(1), "+.2f"),
-        "Final score": mean(own["score"][:, -1], ".2f"),
-        "Less PPO's ": "" if own is base else mean((own["score"] - base["score"])[:, -1], "+.2f"),
-        "Million steps to PPO's final": cell(needed.clip(0), ".2f"),
-        "CPU seconds": mean(own["cpu_seconds"].sum(1), ".0f"),
-    }
+def final(own: Arm, base: Arm) -> Cells:
+    lead = "" if own is base else mean((own["score"] - base["score"])[:, -1], "+.2f")
+    return [("Final score", mean(own["score"][:, -1], ".2f")), ("Lead", lead)]
 
 
-def last(columns: dict[str, tuple[str, str]]) -> Callable[[str, Runs], dict[str, str]]:
-    """A table of values at the last stage, from each column's heading and style."""
-    return lambda arm, runs: {
-        heading: mean(runs[arm][name][:, -1], style)
-        for name, (heading, style) in columns.items()
-        if any(np.isfinite(own.get(name, np.nan)).any() for own in runs.values())
-    }
+def cost(own: Arm, base: Arm) -> Cells:
+    millions = own["steps"][0] / 1e6
+    needed = interval(lambda a, b: steps_to_reach(a, b[:, -1], millions), own["score"], base["score"])
+    needed[needed > millions[-1] + 1e-9] = np.inf  # a widened bound may lie beyond the run's end
+    seconds = mean(own["cpu_seconds"].sum(1), ".0f")
+    return [("Million steps to PPO's final", cell(needed.clip(0), ".2f")), ("CPU seconds", seconds)]
 
 
-TABLES = {
-    "learning": learning,
-    "indicators": last(
-        {
-            "fell": ("Share fallen", ".2f"),
-            "action_penalty": ("Action penalty", ".3f"),
-            "planar_velocity": ("Velocity, m/s", ".3f"),
-            "yaw_rate": ("Yaw rate, rad/s", ".3f"),
-            "waist_pitch": ("Waist pitch, rad", ".3f"),
-            "feet_distance": ("Feet, m", ".3f"),
-            "joint_position": ("Joints, rad", ".3f"),
-        }
-    ),
-    "transfer": last(
-        {
-            "eval_falls": ("Falls", ".1f"),
-            "eval_velocity_error": ("Velocity, m/s", ".3f"),
-            "eval_yaw_rate_error": ("Yaw rate, rad/s", ".3f"),
-            "eval_joint_position_error": ("Joints, rad", ".3f"),
-            "eval_target_acceleration": ("Targets, rad/s²", ".0f"),
-        }
-    ),
-    "diagnostics": last(
-        {
-            "probe_r2": ("Probe R²", ".2f"),
-            "effective_rank": ("Rank", ".0f"),
-            "value_effective_rank": ("Critic's rank", ".0f"),
-            "view_gap": ("View gap", ".3f"),
-            "learning_rate": ("Rate", ".4f"),
-        }
-    ),
+LAST = {  # a column of the curves, whose last stage a table can show: its heading and style
+    "fell": ("Share fallen", ".2f"),
+    "action_penalty": ("Action penalty", ".3f"),
+    "planar_velocity": ("Velocity, m/s", ".3f"),
+    "yaw_rate": ("Yaw rate, rad/s", ".3f"),
+    "waist_pitch": ("Waist pitch, rad", ".3f"),
+    "feet_distance": ("Feet, m", ".3f"),
+    "joint_position": ("Joints, rad", ".3f"),
+    "eval_falls": ("Falls", ".1f"),
+    "eval_velocity_error": ("Velocity, m/s", ".3f"),
+    "eval_yaw_rate_error": ("Yaw rate, rad/s", ".3f"),
+    "eval_joint_position_error": ("Joints, rad", ".3f"),
+    "eval_target_acceleration": ("Targets, rad/s²", ".0f"),
+    "probe_r2": ("Probe R²", ".2f"),
+    "effective_rank": ("Rank", ".0f"),
+    "value_effective_rank": ("Critic's rank", ".0f"),
+    "spread": ("Spread", ".2f"),
+    "value_spread": ("Critic's spread", ".2f"),
+    "view_gap": ("View gap", ".3f"),
+    "learning_rate": ("Rate", ".4f"),
 }
 
 
-def table(name: str, runs: Runs) -> str:
-    arms = [arm for arm in runs if arm in MAIN or (name in ("learning", "diagnostics") and baseline(arm) in runs)]
-    rows = {arm: TABLES[name](arm, runs) for arm in arms}
-    lines = [["", *map(str.strip, rows["ppo"])], ["---"] * (1 + len(rows["ppo"]))]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines + [[arm, *row.values()] for arm, row in rows.items()])
+def last(*columns: str) -> Part:
+    return lambda own, base: [(LAST[x][0], mean(own[x][:, -1], LAST[x][1])) for x in columns if x in own]
+
+
+INDICATORS = last(
+    "fell", "action_penalty", "planar_velocity", "yaw_rate", "waist_pitch", "feet_distance", "joint_position"
+)
+TRANSFER = last(*(column for column in LAST if column.startswith("eval_")))
+DIAGNOSTICS = last("probe_r2", "effective_rank", "value_effective_rank", "view_gap", "learning_rate")
+VIEWS, SPREADS = last("probe_r2", "view_gap"), last("spread", "value_spread")
+TABLES: dict[str, tuple[list[str], list[Part]]] = {  # "STUDY NAME": its rows and columns. A lead is over the first row
+    "velocity learning": ([*MAIN], [area, final, cost]),
+    "mimic learning": ([*MAIN], [area, final, cost]),
+    "velocity indicators": ([*MAIN], [INDICATORS]),
+    "mimic indicators": ([*MAIN], [INDICATORS]),
+    "velocity transfer": ([*MAIN], [TRANSFER]),
+    "mimic transfer": ([*MAIN], [last("eval_falls", "eval_joint_position_error")]),
+    "velocity diagnostics": ([*MAIN], [DIAGNOSTICS]),
+    "mimic diagnostics": ([*MAIN], [DIAGNOSTICS]),
+    "velocity-ablations repeat": ([*PAIR], [area, final, SPREADS]),
+    "mimic-ablations repeat": ([*PAIR], [area, final, SPREADS]),
+    "velocity-ablations pvp": (["pvp", "pvp-value"], [area, final, last("value_spread")]),
+    "mimic-ablations pvp": (["pvp", *PVP_SWEEP], [area, final, last("value_spread")]),
+    "velocity-ablations no-mirror": ([*NO_MIRROR], [area, final, VIEWS]),
+    "velocity-unaided learning": ([*PAIR], [area, final, VIEWS]),
+    "velocity-tuning tries": ([*TRIES], [area, VIEWS]),
+    **{
+        f"{task}-sweep {method}": ([method, *(arm for arm in SWEEP if arm.startswith(method))], [area, final, SPREADS])
+        for task in ("velocity", "mimic")
+        for method in ("pvp", "simsiam", "spr", "vae")
+    },
+}
+
+
+def table(runs: Runs, arms: list[str], parts: list[Part]) -> str:
+    """Without the arms that have not run, and the columns that no arm has."""
+    base = runs[arms[0]]
+    corner = f"{len(base['seed'])} seeds"
+    rows = [[(corner, arm), *(x for part in parts for x in part(runs[arm], base))] for arm in arms if arm in runs]
+    columns = [[cells[0][0], "---", *(text for _, text in cells)] for cells in zip(*rows)]
+    return "".join(f"| {' | '.join(line)} |\n" for line in zip(*(x for x in columns if set(x[2:]) != {"–"})))
 
 
 def draw(panels: list, tasks: dict[str, Runs], file: Path) -> None:
@@ -157,7 +182,7 @@ def draw(panels: list, tasks: dict[str, Runs], file: Path) -> None:
     figure = Figure(figsize=(4.4 * columns, 3.3 * rows), layout="constrained")
     for i, (task, column, arms) in enumerate(panels, start=1):
         axes = figure.add_subplot(rows, columns, i, title=task, xlabel="steps", ylabel=column.replace("_", " "))
-        for colour, arm in enumerate(arms):
+        for colour, arm in enumerate(arms):  # PPO comes first and PvP second, so they keep their colours
             if own := tasks[task].get(arm):
                 middle, low, high = interval(lambda m: m, own[column])
                 axes.plot(own["steps"][0], middle, color=f"C{colour}", label=arm)
@@ -174,20 +199,25 @@ def main(curves: Path = Path("results/curves.csv"), page: Path | None = None) ->
 
     Args:
         curves: as benchmarks/grid.py collects them
-        page: put each table into this page instead, under its line <!-- TASK NAME -->
+        page: put each table into this page instead, under its line <!-- STUDY NAME -->
     """
     tasks = read(curves)
     if not any(tasks.values()):
-        sys.exit(f"error: {curves} is missing, or holds no finished runs of ppo; run python benchmarks/grid.py")
+        sys.exit(f"error: --curves {curves}: it is missing, or has no finished ppo; benchmarks/grid.py makes one")
     for name, panels in PANELS.items():
-        if name == "ablations" and all(arm in MAIN for runs in tasks.values() for arm in runs):
-            continue
-        draw(panels, tasks, curves.with_name(f"{name}.png"))
-    tables = {f"{task} {name}": table(name, runs) for task, runs in tasks.items() if runs for name in TABLES}
+        if any(arm in tasks[study] for study, _, arms in panels for arm in arms):
+            draw(panels, tasks, curves.with_name(f"{name}.png"))
+    tables = {
+        title: table(runs, arms, parts)
+        for title, (arms, parts) in TABLES.items()
+        if arms[0] in (runs := tasks[title.split()[0]])
+    }
     if page:
         text = page.read_text("utf-8")
         for title, new in tables.items():
-            text = re.sub(rf"(?<=<!-- {title} -->\n)(\|.*\n)*", new, text)
+            text, found = re.subn(rf"(?<=<!-- {title} -->\n)(\|.*\n)*", new, text)
+            if not found:
+                print(f"{page} has no line <!-- {title} -->, so that table is left out", file=sys.stderr)
         page.write_text(text, "utf-8")
     else:
         print(*(f"{title}\n\n{text}" for title, text in tables.items()), sep="\n")

@@ -20,8 +20,7 @@ from oli_tools.plot import read_curves
 from oli_tools.runs import read_run
 
 WORLDS, SECONDS = 64, 5
-LOGGED = ("srl/probe_r2", "srl/effective_rank", "srl/value_effective_rank", "srl/spread", "srl/value_spread")
-LOGGED += ("charts/learning_rate",)
+LOGGED = [f"srl/{name}" for name in ("probe_r2", "effective_rank", "value_effective_rank", "spread", "value_spread")]
 
 
 def oli(*args: object) -> str:
@@ -44,8 +43,9 @@ def evaluate(run: Path, model: Path | None, *flags: object) -> dict[str, Any]:
 def score(run: Path) -> dict[str, float]:
     """The return under the paper's reward alone, up to the first fall or the clip's end, and the indicators.
 
-    The policy acts without exploration noise in training's own worlds. Every run meets the same robots, commands,
-    starts and pushes. Training's curves would not do: their reward is shaped, and their starts follow the failures.
+    The policy acts without exploration noise, in worlds like training's but with the paper preset's test for a fall.
+    Every run meets the same robots, commands, starts and pushes. Training's curves would not do: their reward is
+    shaped, and their starts follow the failures.
     The indicators take in all the steps, those after a world has started again too.
     """
     args, options = read_run(run)["args"], onnxruntime.SessionOptions()
@@ -70,7 +70,7 @@ def score(run: Path) -> dict[str, float]:
 
 def diagnostics(run: Path) -> dict[str, float]:
     """The last of each value that training logged."""
-    tags = LOGGED + ("srl/view_gap",) * (read_run(run)["method"] == "ppo_pvp")
+    tags = (*LOGGED, "charts/learning_rate", *["srl/view_gap"] * (read_run(run)["method"] == "ppo_pvp"))
     return {tag.split("/")[1]: curve[1][-1] for tag, (curve,) in read_curves([run], tags, "steps").items() if curve}
 
 

@@ -11,13 +11,24 @@ class Study(NamedTuple):
 
 
 MAIN = {"ppo": "ppo"} | {name: f"ppo_{name}" for name in ("pvp", "simsiam", "spr", "vae", "regress")}
-INTERVALS = {f"pvp-interval-{n}": f"ppo_pvp --srl-interval {n}" for n in (50, 100)}
-SHARES = {f"pvp-data-{n}": f"ppo_pvp --srl-data-proportion {n / 100}" for n in (10, 50)}
-VALUE = {"pvp-value": "ppo_pvp --srl-target value"}
-NO_MIRROR = {f"{name}-no-mirror": f"{MAIN[name]} --no-mirror" for name in ("ppo", "pvp")}
+PAIR = {name: MAIN[name] for name in ("ppo", "pvp")}
+ABLATIONS = {
+    **{f"interval-{n}": f"--srl-interval {n}" for n in (50, 100)},  # the paper's Figure 8
+    **{f"data-{n}": f"--srl-data-proportion {n / 100}" for n in (10, 50)},  # 9
+    "value": "--srl-target value",  # 10
+}
+SWEEP = {
+    f"{method}-{name}": f"{MAIN[method]} {flags}"
+    for method in ("pvp", "simsiam", "spr", "vae")
+    for name, flags in ABLATIONS.items()
+    if (method, name) != ("spr", "value")
+}
+PVP_SWEEP = {arm: script for arm, script in SWEEP.items() if arm.startswith("pvp")}
+NO_MIRROR = {f"{name}-no-mirror": f"{script} --no-mirror" for name, script in PAIR.items()}
 FROZEN = {"pvp-frozen": "ppo_pvp --srl-frozen-gain 15"}
 
 # Three tries for each method: the other two values of λ that the paper searched, and one change of the method's own.
+# PPO has no λ, so it tries its step size and its entropy bonus.
 TRIES = {
     "ppo": "ppo",
     "ppo-kl-0.02": "ppo --target-kl 0.02",
@@ -46,10 +57,14 @@ UNAIDED = "--preset paper --num-envs 256 --num-steps 24 --update-epochs 2 --num-
 UNAIDED += " --value-clip 10 --ent-coef 0.002 --encoder 128 64 --normalize-inputs"
 
 FIVE, THREE, TUNING = (11, 12, 13, 14, 15), (11, 12, 13), (101, 102, 103)  # nothing is tuned on 11 to 15
-STUDIES = {
-    "velocity": Study(MAIN | NO_MIRROR | VALUE, FIVE),
-    "mimic": Study(MAIN | INTERVALS | SHARES | VALUE, THREE),
-    "mimic-longer": Study({"ppo": "ppo", "pvp": "ppo_pvp"} | INTERVALS, THREE, length=3),
-    "velocity-unaided": Study({name: f"{MAIN[name]} {UNAIDED}" for name in ("ppo", "pvp")}, FIVE, judged=False),
+STUDIES = {  # each has its own baselines, so it can run on a machine of its own
+    "velocity": Study(MAIN, FIVE),
+    "mimic": Study(MAIN, THREE),
+    "velocity-ablations": Study(PAIR | {"pvp-value": SWEEP["pvp-value"]} | NO_MIRROR, FIVE),
+    "mimic-ablations": Study(PAIR | PVP_SWEEP, THREE),
+    "velocity-unaided": Study({name: f"{script} {UNAIDED}" for name, script in PAIR.items()}, FIVE, judged=False),
     "velocity-tuning": Study(TRIES, TUNING, length=0.5, judged=False),
+    # These two have not been run.
+    "velocity-sweep": Study(MAIN | SWEEP, FIVE),
+    "mimic-sweep": Study(MAIN | SWEEP, THREE),
 }

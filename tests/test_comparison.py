@@ -1,5 +1,6 @@
 """The grid of runs, its score, and the statistics of its report."""
 
+import importlib
 import shlex
 import shutil
 
@@ -12,6 +13,7 @@ import report
 import score
 from oli import InputError
 from oli_tools.play import PRETRAINED
+from studies import STUDIES
 from time_to_walk import COMMANDS, succeeds
 
 
@@ -19,7 +21,7 @@ def test_a_run_in_stages_is_an_unbroken_run_and_is_never_repeated(tmp_path, monk
     monkeypatch.setattr(score, "SECONDS", 1)
     monkeypatch.setattr("signal.signal", lambda *args: None)
     monkeypatch.syspath_prepend(tmp_path)
-    name, flags = "velocity_pvp-value_11", [*TINY.split(), "--device", "cpu"]
+    name, flags = "velocity-ablations_pvp-value_11", [*TINY.split(), "--device", "cpu"]
     run = tmp_path / name
 
     def complete(stages):
@@ -65,19 +67,40 @@ def test_the_grid_collects_its_runs_and_outlives_one_that_fails(tmp_path, head_c
     assert grid.read_rows(tmp_path / "out/curves.csv") == [row]
 
 
+def test_a_copy_of_our_results_is_added_to_only_with_our_flags(tmp_path, capsys):
+    out = shutil.copytree(ROOT / "results", tmp_path / "out")
+    (model := tmp_path / "model.xml").touch()
+    flags = ["--out", str(out), "--model", str(model), "--commands"]
+    with pytest.raises(InputError, match="its runs have"):
+        grid.main([*flags, "--gamma", "0.9"])
+    grid.main([*flags, "--only", "velocity_*", "mimic_*", "*-ablations_*", "*-tuning_*", "*-unaided_*"])
+    assert capsys.readouterr().out == ""
+    assert (out / "curves.csv").read_bytes() == (ROOT / "results/curves.csv").read_bytes()
+
+
 def test_the_printed_commands_cover_the_grid_and_keep_text_as_text(tmp_path, capsys):
     flags = ["--out", str(tmp_path / "a b; $(c)"), "--stage", "131072", "--preset", "paper"]
     grid.main([*flags, "--commands"])
     commands = [shlex.split(line) for line in capsys.readouterr().out.splitlines()]
-    assert len({command[-1] for command in commands}) == len(commands) == 9 * 5 + 11 * 3
+    assert len({command[-1] for command in commands}) == len(commands) == 6 * 5 + 6 * 3
     assert commands[0][2:] == [*flags, "--only", "velocity_ppo_11"]
 
 
-@pytest.mark.parametrize("flags", ["--only nothing", "--seed 1", "--no-mirror", "--stage 1000", "--model nowhere"])
+@pytest.mark.parametrize(
+    "flags",
+    ["--only nothing", "--seed 1", "--run_dir=x", "--mirror --only *-ablations_*", "--stage 1000", "--model nowhere"],
+)
 def test_a_bad_flag_is_named_before_anything_is_written(tmp_path, flags):
     with pytest.raises(InputError, match=flags.split()[0]):
         grid.main(["--out", str(tmp_path / "out"), *flags.split()])
     assert not (tmp_path / "out").exists()
+
+
+def test_every_arm_has_flags_that_its_script_takes():
+    for study, arms in ((name, study.arms) for name, study in STUDIES.items()):
+        for arm in arms.keys() - {"regress"}:
+            script, *flags = grid.command(f"{study}_{arm}_1", grid.Options(), [])
+            assert importlib.import_module(script).parse_args(flags).task == study.split("-")[0]
 
 
 def test_a_walker_scores_more_than_a_robot_that_falls(tiny_runs):
