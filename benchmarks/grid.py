@@ -30,8 +30,9 @@ import tyro
 
 from control import write_control
 from oli import InputError
+from oli_tools.evaluate import check_model
 from ppo import parse_args, write_atomically
-from score import check_model, diagnostics, score, transfer
+from score import diagnostics, score, transfer
 from studies import MAIN, STUDIES
 
 OWN_FLAGS = ["--run-dir", "--resume", "--total-timesteps", "--max-minutes"]  # besides those of `command`
@@ -159,8 +160,12 @@ def prepare(names: list[str], options: Options, flags: list[str]) -> None:
             write_control(options.out)
             if not (file.exists() and read_rows(options.out / "curves.csv")):
                 write_atomically(file, json.dumps(plan).encode())
-        if json.loads(file.read_bytes()) != plan:
-            raise InputError(f"--out {options.out}: its runs have {file.read_text()}; give the same, or a new folder")
+        for name, earlier in json.loads(file.read_bytes()).items():
+            if earlier != plan[name]:
+                flag = {"full_model": "--model", "flags": "the flags"}.get(name, f"--{name}")
+                raise InputError(
+                    f"--out {options.out}: its runs have {flag}: {earlier}; do the same, or name a new one"
+                )
 
 
 def main(argv: list[str]) -> None:
@@ -173,8 +178,9 @@ def main(argv: list[str]) -> None:
     collect(options.out, every)
     names = [name for name, rows in curves(options.out, names).items() if len(rows) < stages(name, options)]
     if options.commands:
+        shared = [word for word in argv if word not in ("--commands", "--only", *options.only)]
         for name in names:
-            print(shlex.join(["python", "benchmarks/grid.py", *(x for x in argv if x != "--commands"), "--only", name]))
+            print(shlex.join(["python", "benchmarks/grid.py", *shared, "--only", name]))
         return
 
     threads, failures = ["--threads", "1"] if min(options.jobs, len(names)) > 1 else [], 0

@@ -85,7 +85,9 @@ def steps_to_reach(curves: np.ndarray, goals: np.ndarray, steps: np.ndarray) -> 
 
 def cell(values: np.ndarray, style: str) -> str:
     texts = ["never" if np.isinf(x) else format(x, style) for x in values]
-    return "–" if np.isnan(values[0]) else "{} ({} to {})".format(*texts)
+    if np.isnan(values[0]):
+        return "–"
+    return texts[0] if np.isnan(values[1]) else "{} ({} to {})".format(*texts)  # one seed gives no interval
 
 
 def mean(x: np.ndarray, style: str) -> str:
@@ -171,7 +173,7 @@ TABLES: dict[str, tuple[list[str], list[Part]]] = {  # "STUDY NAME": its rows an
 def table(runs: Runs, arms: list[str], parts: list[Part]) -> str:
     """Without the arms that have not run, and the columns that no arm has."""
     base = runs[arms[0]]
-    corner = f"{len(base['seed'])} seeds"
+    corner = f"Seeds: {len(base['seed'])}"
     rows = [[(corner, arm), *(x for part in parts for x in part(runs[arm], base))] for arm in arms if arm in runs]
     columns = [[cells[0][0], "---", *(text for _, text in cells)] for cells in zip(*rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in zip(*(x for x in columns if set(x[2:]) != {"–"})))

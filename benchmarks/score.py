@@ -11,7 +11,6 @@ from typing import Any
 import onnxruntime
 import torch
 
-from oli import InputError
 from oli.motions import read_clips
 from oli.sim import make_sim
 from oli_envs import PRESETS, Mimic, Velocity
@@ -28,12 +27,6 @@ def oli(*args: object) -> str:
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         cli.main([str(arg) for arg in args])
     return printed.getvalue()
-
-
-def check_model(model: Path | None) -> None:
-    """Before any training is spent."""
-    if model and not model.is_file():
-        raise InputError(f"--model {model}: no such file; name LimX's HU_D04_01.xml")
 
 
 def evaluate(run: Path, model: Path | None, *flags: object) -> dict[str, Any]:

@@ -24,8 +24,8 @@ import scaling
 import throughput
 import time_to_walk
 from oli_envs import InputError, make_env
-from oli_tools.evaluate import table
-from score import check_model, evaluate
+from oli_tools.evaluate import check_model, table
+from score import evaluate
 
 Part = Literal["start", "limits", "throughput", "walk", "peer", "imitate", "long", "scaling"]
 HARDSHIPS = ["--push 0.5", "--payload 5", "--friction 0.5", "--delay-ms 15"]
@@ -69,7 +69,7 @@ def limits() -> None:
     actor, critic = (sum(p.numel() for p in net.parameters() if p.ndim == 2) for net in (agent.actor, agent.critic))
     passes = 3 * args.update_epochs * (1 + args.mirror)  # a backward pass costs two forward ones
     operations = 2 * (actor + 2 * critic + passes * (actor + critic))
-    for dtype in torch.float32, torch.bfloat16:
+    for dtype in [torch.float32] + [torch.bfloat16] * throughput.CPU_HAS_BF16:
         x, spans = torch.randn(2048, 2048, dtype=dtype), []
         for _ in range(5):
             begun = time.perf_counter()

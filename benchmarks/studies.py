@@ -27,28 +27,23 @@ PVP_SWEEP = {arm: script for arm, script in SWEEP.items() if arm.startswith("pvp
 NO_MIRROR = {f"{name}-no-mirror": f"{script} --no-mirror" for name, script in PAIR.items()}
 FROZEN = {"pvp-frozen": "ppo_pvp --srl-frozen-gain 15"}
 
-# Three tries for each method: the other two values of λ that the paper searched, and one change of the method's own.
+# Two tries for each method: the other low value of λ that the paper searched, and one change of the method's own.
 # PPO has no λ, so it tries its step size and its entropy bonus.
 TRIES = {
     "ppo": "ppo",
-    "ppo-kl-0.02": "ppo --target-kl 0.02",
     "ppo-kl-0.08": "ppo --target-kl 0.08",
     "ppo-entropy-0": "ppo --ent-coef 0",
     "pvp": "ppo_pvp",
     "pvp-coef-0.1": "ppo_pvp --srl-coef 0.1",
-    "pvp-coef-1": "ppo_pvp --srl-coef 1",
     **FROZEN,
     "simsiam": "ppo_simsiam",
     "simsiam-coef-0.1": "ppo_simsiam --srl-coef 0.1",
-    "simsiam-coef-1": "ppo_simsiam --srl-coef 1",
     "simsiam-noise": "ppo_simsiam --srl-augmentations noise identity",
     "spr": "ppo_spr",
     "spr-coef-0.1": "ppo_spr --srl-coef 0.1",
-    "spr-coef-1": "ppo_spr --srl-coef 1",
     "spr-horizon-1": "ppo_spr --srl-horizon 1",
     "vae": "ppo_vae",
     "vae-coef-0.5": "ppo_vae --srl-coef 0.5",
-    "vae-coef-1": "ppo_vae --srl-coef 1",
     "vae-kl-0.001": "ppo_vae --srl-kl-coef 0.001",
 }
 

@@ -7,7 +7,7 @@ treats them alike. rsl_rl writes no logs; ours do.
 """
 
 import contextlib
-import importlib
+import importlib.util
 import io
 import itertools
 import os
@@ -30,6 +30,7 @@ import torch
 from oli_envs import make_env
 
 PEER_SPIN = "15000"  # rsl_rl is fastest if torch's idle threads soon leave their cores to the physics
+CPU_HAS_BF16 = ppo.has_bf16(torch.device("cpu"))  # emulated, it is hundreds of times as slow
 TRAINERS = {  # a script, and its flags
     "rsl_rl": ("rsl_rl", []),
     "rsl_rl-bf16": ("rsl_rl", ["--precision", "bf16"]),
@@ -46,7 +47,7 @@ TRAINERS = {  # a script, and its flags
 
 @dataclass
 class Options:
-    trainers: tuple[str, ...] = ("rsl_rl", "rsl_rl-bf16", "ppo", "pvp", "pvp-50")
+    trainers: tuple[str, ...] = ("rsl_rl", *["rsl_rl-bf16"] * CPU_HAS_BF16, "ppo", "pvp", "pvp-50")
     """the first is what the others are compared with"""
     iterations: int = 50
     """that are timed; of any 50, one carries the loss at interval 50"""
@@ -139,6 +140,8 @@ def table(options: Options, flags: list[str]) -> None:
     """A ratio is the median of each seed's own."""
     if unknown := set(options.trainers) - set(TRAINERS):
         raise SystemExit(f"error: --trainers {min(unknown)}: choose from {', '.join(TRAINERS)}")
+    if any("rsl_rl" in trainer for trainer in options.trainers) and not importlib.util.find_spec("rsl_rl"):
+        raise SystemExit("error: rsl_rl is not installed; run pip install -e '.[benchmarks]'")
     costs = np.array([side_by_side(options, [*flags, "--seed", str(seed)]) for seed in options.seeds])
     medians, ratios = np.median(costs, 0), np.median(costs[:, :1] / costs, 0)
     print("| Trainer | Steps/s | Ratio | Physics, µs | Task, µs | Learner, µs | Learner's ratio |\n" + "|---" * 7 + "|")

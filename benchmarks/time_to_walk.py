@@ -19,8 +19,8 @@ from typing import Any
 
 import tyro
 
-from oli_tools.evaluate import COMMANDS
-from score import check_model, evaluate, oli
+from oli_tools.evaluate import COMMANDS, check_model
+from score import evaluate, oli
 
 
 @dataclass

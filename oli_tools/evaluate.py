@@ -34,6 +34,11 @@ COLUMNS = {  # a figure's name in JSON: its heading, unit and decimals in the ta
 }
 
 
+def check_model(model: Path | None) -> None:
+    if model and not model.is_file():
+        raise InputError(f"--model {model}: no such file; LimX's is in github.com/limxdynamics/humanoid-description")
+
+
 def evaluate(
     run: Path,
     /,
@@ -70,6 +75,7 @@ def evaluate(
         check_range("--commands", value, -10, 10)
     if model and sim != "mujoco":
         raise InputError(f"--model is a file for MuJoCo; leave out --sim {sim}")
+    check_model(model)
     policy = open_policy(run, clips)
     walks = policy.task == "velocity"
     if commands and not walks:

@@ -181,6 +181,7 @@ def test_a_landing_agrees_with_plain_mujoco(make, physics_dt, substeps):
     steps = round(0.3 / (physics_dt * substeps))
     state = run(make(worlds, physics_dt, substeps), target, steps, (qpos, qvel))
     expected = run(PlainMujoco(worlds, physics_dt, substeps), target, steps, (qpos, qvel))
+    print("The largest differences in qpos and qvel:", *(f"{(x - y).abs().max():.0e}" for x, y in zip(state, expected)))
     assert all(x.dtype == torch.float32 for x in state)
     assert_close(state[0], expected[0], atol=2e-3, rtol=0)
     assert_close(state[1], expected[1], atol=0.03, rtol=0)
@@ -206,8 +207,10 @@ def test_limx_policy_walks_at_the_commanded_velocity(make, reference_data, physi
         action = np.vstack([policy.run(None, {"obs": row[None]})[0] for row in frames])
         qpos, qvel = sim.step(HOME + torch.tensor(robot.ACTION_SCALE * action[:, swap_head]).float())
 
+    reached = np.mean(twists[120:], axis=0)  # four whole strides
+    print("Told", command[command != 0], "it reaches", reached[command != 0].round(3))
     assert qpos[:, 2].min() > 0.8
-    assert np.mean(twists[120:], axis=0) == pytest.approx(command, abs=0.05)  # four whole strides
+    assert reached == pytest.approx(command, abs=0.05)
 
 
 @pytest.mark.parametrize("name", [name for name in SIMULATORS if not is_installed(name)])

@@ -117,7 +117,7 @@ def test_flags_that_do_not_go_together(tiny_runs, refusal):
 
 def test_a_wrong_model(tiny_runs, tmp_path, refusal):
     file = tmp_path / "model.xml"
-    assert "No such file" in refusal("eval", tiny_runs["mimic"], "--model", file)
+    assert "no such file; LimX's is in" in refusal("eval", tiny_runs["mimic"], "--model", file)
     for text, cause in {"<mujoco><worl": "MuJoCo cannot read it", "<mujoco/>": "lacks base_link"}.items():
         file.write_text(text)
         assert cause in refusal("eval", tiny_runs["mimic"], "--model", file)
