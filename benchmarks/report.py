@@ -18,7 +18,7 @@ from matplotlib.ticker import EngFormatter
 from scipy import stats
 
 from grid import read_rows
-from studies import MAIN, NO_MIRROR, PAIR, PVP_SWEEP, SWEEP, TRIES
+from studies import MAIN, NO_MIRROR, PAIR, PVP_SWEEP, SWEEP, TRIES, TUNED
 
 PANELS = {  # of each picture: a study, a column and the arms
     "comparison": [(task, "score", [*MAIN]) for task in ("velocity", "mimic")],
@@ -31,7 +31,8 @@ PANELS = {  # of each picture: a study, a column and the arms
         ("mimic-ablations", "score", [*PAIR, "pvp-data-10", "pvp-data-50", "pvp-value"]),
         ("velocity-ablations", "score", [*PAIR, "pvp-value"]),
     ],
-    "aids": [
+    "causes": [
+        ("velocity-ablations", "score", [*PAIR, *TUNED]),
         ("velocity-ablations", "score", [*NO_MIRROR]),
         ("velocity-unaided", "score", [*PAIR]),
     ],
@@ -160,6 +161,7 @@ TABLES: dict[str, tuple[list[str], list[Part]]] = {  # "STUDY NAME": its rows an
     "velocity-ablations pvp": (["pvp", "pvp-value"], [area, final, last("value_spread")]),
     "mimic-ablations pvp": (["pvp", *PVP_SWEEP], [area, final, last("value_spread")]),
     "velocity-ablations no-mirror": ([*NO_MIRROR], [area, final, VIEWS]),
+    "velocity-ablations tuned": (["ppo", *TUNED], [area, final, VIEWS]),
     "velocity-unaided learning": ([*PAIR], [area, final, VIEWS]),
     "velocity-tuning tries": ([*TRIES], [area, VIEWS]),
     **{

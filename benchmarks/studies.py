@@ -25,7 +25,6 @@ SWEEP = {
 }
 PVP_SWEEP = {arm: script for arm, script in SWEEP.items() if arm.startswith("pvp")}
 NO_MIRROR = {f"{name}-no-mirror": f"{script} --no-mirror" for name, script in PAIR.items()}
-FROZEN = {"pvp-frozen": "ppo_pvp --srl-frozen-gain 15"}
 
 # Two tries for each method: the other low value of λ that the paper searched, and one change of the method's own.
 # PPO has no λ, so it tries its step size and its entropy bonus.
@@ -35,7 +34,7 @@ TRIES = {
     "ppo-entropy-0": "ppo --ent-coef 0",
     "pvp": "ppo_pvp",
     "pvp-coef-0.1": "ppo_pvp --srl-coef 0.1",
-    **FROZEN,
+    "pvp-frozen": "ppo_pvp --srl-frozen-gain 15",
     "simsiam": "ppo_simsiam",
     "simsiam-coef-0.1": "ppo_simsiam --srl-coef 0.1",
     "simsiam-noise": "ppo_simsiam --srl-augmentations noise identity",
@@ -46,6 +45,8 @@ TRIES = {
     "vae-coef-0.5": "ppo_vae --srl-coef 0.5",
     "vae-kl-0.001": "ppo_vae --srl-kl-coef 0.001",
 }
+# Each method's try with the largest mean area, unless that is its default, as it is for PPO and SimSiam.
+TUNED = {name: TRIES[name] for name in ("pvp-frozen", "spr-horizon-1", "vae-coef-0.5")}
 
 # The paper's task, with no aid, for a learner of quick's size.
 UNAIDED = "--preset paper --num-envs 256 --num-steps 24 --update-epochs 2 --num-minibatches 6 --target-kl 0.04"
@@ -55,7 +56,7 @@ FIVE, THREE, TUNING = (11, 12, 13, 14, 15), (11, 12, 13), (101, 102, 103)  # not
 STUDIES = {  # each has its own baselines, so it can run on a machine of its own
     "velocity": Study(MAIN, FIVE),
     "mimic": Study(MAIN, THREE),
-    "velocity-ablations": Study(PAIR | {"pvp-value": SWEEP["pvp-value"]} | NO_MIRROR, FIVE),
+    "velocity-ablations": Study(PAIR | {"pvp-value": SWEEP["pvp-value"]} | NO_MIRROR | TUNED, FIVE),
     "mimic-ablations": Study(PAIR | PVP_SWEEP, THREE),
     "velocity-unaided": Study({name: f"{script} {UNAIDED}" for name, script in PAIR.items()}, FIVE, judged=False),
     "velocity-tuning": Study(TRIES, TUNING, length=0.5, judged=False),
