@@ -106,12 +106,15 @@ def final(own: Arm, base: Arm) -> Cells:
     return [("Final score", mean(own["score"][:, -1], ".2f")), ("Lead", lead)]
 
 
-def cost(own: Arm, base: Arm) -> Cells:
+def samples(own: Arm, base: Arm) -> Cells:
     millions = own["steps"][0] / 1e6
     needed = interval(lambda a, b: steps_to_reach(a, b[:, -1], millions), own["score"], base["score"])
     needed[needed > millions[-1] + 1e-9] = np.inf  # a widened bound may lie beyond the run's end
-    seconds = mean(own["cpu_seconds"].sum(1), ".0f")
-    return [("Million steps to PPO's final", cell(needed.clip(0), ".2f")), ("CPU seconds", seconds)]
+    return [("Million steps to PPO's final", cell(needed.clip(0), ".2f"))]
+
+
+def seconds(own: Arm, base: Arm) -> Cells:
+    return [("CPU seconds", mean(own["cpu_seconds"].sum(1), ".0f"))]
 
 
 LAST = {  # a column of the curves, whose last stage a table can show: its heading and style
@@ -148,20 +151,20 @@ TRANSFER = last(*(column for column in LAST if column.startswith("eval_")))
 DIAGNOSTICS = last("probe_r2", "effective_rank", "value_effective_rank", "view_gap", "learning_rate")
 VIEWS, SPREADS = last("probe_r2", "view_gap"), last("spread", "value_spread")
 TABLES: dict[str, tuple[list[str], list[Part]]] = {  # "STUDY NAME": its rows and columns. A lead is over the first row
-    "velocity learning": ([*MAIN], [area, final, cost]),
-    "mimic learning": ([*MAIN], [area, final, cost]),
+    "velocity learning": ([*MAIN], [area, final, samples, seconds]),
+    "mimic learning": ([*MAIN], [area, final, samples, seconds]),
     "velocity indicators": ([*MAIN], [INDICATORS]),
     "mimic indicators": ([*MAIN], [INDICATORS]),
     "velocity transfer": ([*MAIN], [TRANSFER]),
     "mimic transfer": ([*MAIN], [last("eval_falls", "eval_joint_position_error")]),
     "velocity diagnostics": ([*MAIN], [DIAGNOSTICS]),
     "mimic diagnostics": ([*MAIN], [DIAGNOSTICS]),
-    "velocity-ablations repeat": ([*PAIR], [area, final, SPREADS]),
-    "mimic-ablations repeat": ([*PAIR], [area, final, SPREADS]),
+    "velocity-ablations repeat": ([*PAIR], [area, final, samples, SPREADS]),
+    "mimic-ablations repeat": ([*PAIR], [area, final, samples, SPREADS]),
     "velocity-ablations pvp": (["pvp", "pvp-value"], [area, final, last("value_spread")]),
     "mimic-ablations pvp": (["pvp", *PVP_SWEEP], [area, final, last("value_spread")]),
     "velocity-ablations no-mirror": ([*NO_MIRROR], [area, final, VIEWS]),
-    "velocity-ablations tuned": (["ppo", *TUNED], [area, final, VIEWS]),
+    "velocity-ablations tuned": (["ppo", *TUNED], [area, final, samples, VIEWS]),
     "velocity-unaided learning": ([*PAIR], [area, final, VIEWS]),
     "velocity-tuning tries": ([*TRIES], [area, VIEWS]),
     **{
