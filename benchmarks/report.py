@@ -117,6 +117,10 @@ def seconds(own: Arm, base: Arm) -> Cells:
     return [("CPU seconds", mean(own["cpu_seconds"].sum(1), ".0f"))]
 
 
+def rate(own: Arm, base: Arm) -> Cells:
+    return [("Mean rate", mean(own["learning_rate"].mean(1), ".4f"))]
+
+
 LAST = {  # a column of the curves, whose last stage a table can show: its heading and style
     "fell": ("Share fallen", ".2f"),
     "action_penalty": ("Action penalty", ".3f"),
@@ -136,7 +140,6 @@ LAST = {  # a column of the curves, whose last stage a table can show: its headi
     "spread": ("Spread", ".2f"),
     "value_spread": ("Critic's spread", ".2f"),
     "view_gap": ("View gap", ".3f"),
-    "learning_rate": ("Rate", ".4f"),
 }
 
 
@@ -148,7 +151,7 @@ INDICATORS = last(
     "fell", "action_penalty", "planar_velocity", "yaw_rate", "waist_pitch", "feet_distance", "joint_position"
 )
 TRANSFER = last(*(column for column in LAST if column.startswith("eval_")))
-DIAGNOSTICS = last("probe_r2", "effective_rank", "value_effective_rank", "view_gap", "learning_rate")
+DIAGNOSTICS = last("probe_r2", "effective_rank", "value_effective_rank", "view_gap")
 VIEWS, SPREADS = last("probe_r2", "view_gap"), last("spread", "value_spread")
 TABLES: dict[str, tuple[list[str], list[Part]]] = {  # "STUDY NAME": its rows and columns. A lead is over the first row
     "velocity learning": ([*MAIN], [area, final, samples, seconds]),
@@ -157,8 +160,8 @@ TABLES: dict[str, tuple[list[str], list[Part]]] = {  # "STUDY NAME": its rows an
     "mimic indicators": ([*MAIN], [INDICATORS]),
     "velocity transfer": ([*MAIN], [TRANSFER]),
     "mimic transfer": ([*MAIN], [last("eval_falls", "eval_joint_position_error")]),
-    "velocity diagnostics": ([*MAIN], [DIAGNOSTICS]),
-    "mimic diagnostics": ([*MAIN], [DIAGNOSTICS]),
+    "velocity diagnostics": ([*MAIN], [DIAGNOSTICS, rate]),
+    "mimic diagnostics": ([*MAIN], [DIAGNOSTICS, rate]),
     "velocity-ablations repeat": ([*PAIR], [area, final, samples, SPREADS]),
     "mimic-ablations repeat": ([*PAIR], [area, final, samples, SPREADS]),
     "velocity-ablations pvp": (["pvp", "pvp-value"], [area, final, last("value_spread")]),
