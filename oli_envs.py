@@ -1,7 +1,8 @@
 """The PvP paper's two tasks for the LimX Oli, in torch, on either simulator: inputs, rewards and resets.
 
-The paper preset is the tasks as published. The quick preset adds "aids", so as to learn in minutes: shaped rewards,
-and inputs and actions that are easier to learn with. Read Task.step first, and then Velocity.
+The paper preset follows the paper as far as we know it; docs/methods.md lists our readings. The quick preset adds
+"aids", so as to learn in minutes: shaped rewards, and inputs and actions that are easier to learn with. Read
+Task.step first, and then Velocity.
 
 This is all that a script needs of an environment, so anything that has it can take Oli's place:
 
