@@ -168,7 +168,7 @@ TABLES: dict[str, tuple[list[str], list[Part]]] = {  # "STUDY NAME": its rows an
     "mimic-ablations pvp": (["pvp", *PVP_SWEEP], [area, final, last("value_spread")]),
     "velocity-ablations no-mirror": ([*NO_MIRROR], [area, final, VIEWS]),
     "velocity-ablations tuned": (["ppo", *TUNED], [area, final, samples, VIEWS]),
-    "velocity-unaided learning": ([*PAIR], [area, final, VIEWS]),
+    "velocity-unaided learning": ([*PAIR], [area, final, last("fell"), VIEWS]),
     "velocity-tuning tries": ([*TRIES], [area, VIEWS]),
     **{
         f"{task}-sweep {method}": ([method, *(arm for arm in SWEEP if arm.startswith(method))], [area, final, SPREADS])
