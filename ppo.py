@@ -340,7 +340,7 @@ def read_checkpoint(run_dir: Path, info: dict[str, Any], device: torch.device) -
     """Refuses a run that was made with another method or other inputs than `info` describes."""
     saved = json.loads((run_dir / "args.json").read_bytes())
     for name in info:
-        if name != "precision" and saved[name] != info[name]:
+        if saved[name] != info[name]:
             raise InputError(f"--resume {run_dir}: its {name} is {saved[name]}, and this one's is {info[name]}")
     try:
         return torch.load(run_dir / "checkpoint.pt", map_location=device, weights_only=True)
@@ -376,7 +376,8 @@ def train(args: Args) -> Path:
     # ---- Saving and resuming
     iteration, global_step, earlier_seconds = 0, 0, 0.0
     discounted = torch.zeros(args.num_envs, device=device)  # each world's return so far, for agent.return_scale
-    info = {"format": FORMAT, "method": method, "precision": "bf16" if bf16 else "fp32", **env.describe()}
+    info = {"format": FORMAT, "method": method, **env.describe()}  # what a resumed run must share
+    settings = {"precision": "bf16" if bf16 else "fp32", "args": asdict(args)}
 
     def save() -> None:
         checkpoint, policy = io.BytesIO(), io.BytesIO()
@@ -385,7 +386,7 @@ def train(args: Args) -> Path:
         env.export(agent, policy)
         write_atomically(run_dir / "policy.onnx", policy.getvalue())
         write_atomically(run_dir / "checkpoint.pt", checkpoint.getvalue())
-        write_atomically(run_dir / "args.json", json.dumps(info | {"args": asdict(args)}, indent=2).encode())
+        write_atomically(run_dir / "args.json", json.dumps(info | settings, indent=2).encode())
 
     if args.resume:
         checkpoint = read_checkpoint(run_dir, info, device)

@@ -123,9 +123,10 @@ def complete(name: str, options: Options, flags: list[str]) -> list[Row]:
 
 
 def curves(out: Path, names: list[str]) -> dict[str, list[Row]]:
-    """Each run's rows. Those that were collected stay, even when the run's folder has been deleted."""
-    collected = read_rows(out / "curves.csv")
-    kept = {name: [row for row in collected if "{task}_{arm}_{seed}".format(**row) == name] for name in names}
+    """Each run's rows. Those that were collected stay, even when the run has no folder or is not among `names`."""
+    kept: dict[str, list[Row]] = {name: [] for name in names}
+    for row in read_rows(out / "curves.csv"):
+        kept.setdefault("{task}_{arm}_{seed}".format(**row), []).append(row)
     return {name: max(read_rows(out / name / "curve.csv"), rows, key=len) for name, rows in kept.items()}
 
 
@@ -176,7 +177,8 @@ def main(argv: list[str]) -> None:
     names = list(dict.fromkeys(name for pattern in options.only for name in fnmatch.filter(every, pattern)))
     prepare(names, options, flags)
     collect(options.out, every)
-    names = [name for name, rows in curves(options.out, names).items() if len(rows) < stages(name, options)]
+    rows = curves(options.out, names)
+    names = [name for name in names if len(rows[name]) < stages(name, options)]
     if options.commands:
         shared = [word for word in argv if word not in ("--commands", "--only", *options.only)]
         for name in names:

@@ -109,7 +109,7 @@ def measure(trainer: str, flags: list[str], options: Options, barrier: Barrier, 
 
             torch.manual_seed(args.seed)
             torch.set_num_threads(args.threads or torch.get_num_threads())
-            device = torch.device(args.device or ("cuda" if torch.cuda.is_available() else "cpu"))
+            device = ppo.choose_device(args.device)
             env = make_timed_env(args.task, args.preset, args.sim, args.num_envs, device, source=args.motions)
             make_runner(env, args, our_networks=True).learn(10**9)
         else:

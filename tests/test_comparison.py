@@ -67,6 +67,13 @@ def test_the_grid_collects_its_runs_and_outlives_one_that_fails(tmp_path, head_c
     assert grid.read_rows(tmp_path / "out/curves.csv") == [row]
 
 
+def test_collected_runs_stay_when_no_study_lists_them(tmp_path):
+    rows = [{"task": "mimic", "arm": arm, "seed": "11", "score": "1"} for arm in ("ppo", "pvp-value")]
+    grid.write_rows(tmp_path / "curves.csv", rows)
+    grid.main(["--out", str(tmp_path), "--commands"])
+    assert grid.read_rows(tmp_path / "curves.csv") == rows
+
+
 def test_a_copy_of_our_results_is_added_to_only_with_our_flags(tmp_path, capsys):
     out = shutil.copytree(ROOT / "results", tmp_path / "out")
     (model := tmp_path / "model.xml").touch()
