@@ -55,6 +55,11 @@ HOME = per_joint(  # the default pose
     | {"shoulder_pitch": 0.1, "left_shoulder_roll": 0.1, "right_shoulder_roll": -0.1, "elbow": -0.2}
     | {"left_shoulder_yaw": -0.2, "right_shoulder_yaw": 0.2}
 )
+PARTS = ("hip", "knee", "ankle", "waist", "head", "shoulder", "elbow", "wrist")
+WAIST = slice(12, 15)  # its yaw, roll and pitch
+TORSO = 1 + JOINTS.index("waist_pitch")  # among the links
+TORSO_MASS = MASS[TORSO]
+CONTROLLER_RATE = 1000  # ticks a second
 STANDING_HEIGHT = 0.90  # of the base, in the default pose
 FEET = ("left_ankle_roll", "right_ankle_roll")
 SOLE_CENTRE, SOLE_HALF_SIZE = np.array([0.018, 0.0, -0.0535]), np.array([0.13, 0.047, 0.01])  # a box on each foot

@@ -18,7 +18,7 @@ SIMULATORS = {  # a module that it needs, and the command that sets it up
 }
 
 
-class Worlds(NamedTuple):
+class Dynamics(NamedTuple):
     """What differs between the simulated worlds. It is fixed for the simulator's life, so nothing can pile up."""
 
     mass: Tensor  # [worlds, 32] of each link, in the order of robot.LINKS. Inertias stay nominal
@@ -50,7 +50,7 @@ def is_installed(name: str) -> bool:
     return importlib.util.find_spec(SIMULATORS[name][0]) is not None
 
 
-def make_sim(name: str, worlds: Worlds, physics_dt: float, substeps: int, device: torch.device) -> Sim:
+def make_sim(name: str, worlds: Dynamics, physics_dt: float, substeps: int, device: torch.device) -> Sim:
     """The simulator in oli/sim_NAME.py. They cannot all be installed together, so only that one is imported."""
     if not is_installed(name):
         raise InputError(f"--sim {name} runs in another virtual environment. To set it up: {SIMULATORS[name][1]}")

@@ -19,7 +19,7 @@ from newton import ModelFlags
 from torch import Tensor
 
 from oli import robot, usd
-from oli.sim import Worlds
+from oli.sim import Dynamics
 
 wp.config.log_level = wp.LOG_WARNING  # no banner, and no line for each kernel
 Timer.enable_display_output = False
@@ -37,7 +37,7 @@ def physics_cfg(substeps: int) -> NewtonCfg:
 
 
 def scene_cfg(num_worlds: int) -> InteractiveSceneCfg:
-    """Worlds do not see each other, so all share one origin, near which float32 is most precise."""
+    """Dynamics do not see each other, so all share one origin, near which float32 is most precise."""
     joints = [f"{name}_joint" for name in robot.JOINTS]
 
     def by_joint(values: np.ndarray) -> dict[str, float]:
@@ -68,7 +68,7 @@ class Simulator:
     Isaac Lab's quaternions are xyzw, and its angular velocities are in the world frame.
     """
 
-    def __init__(self, worlds: Worlds, physics_dt: float, substeps: int, device: torch.device) -> None:
+    def __init__(self, worlds: Dynamics, physics_dt: float, substeps: int, device: torch.device) -> None:
         SimulationContext.clear_instance()
         cfg = SimulationCfg(device=str(device), dt=physics_dt * substeps, physics=physics_cfg(substeps))
         self.sim = SimulationContext(cfg)

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from oli import InputError, robot
-from oli.sim import Worlds
+from oli.sim import Dynamics
 
 GEAR_STEPS = 4  # physics steps between updates of the gear ratios, which change slowly
 
@@ -42,7 +42,7 @@ def read_model(file: Path) -> mujoco.MjModel:
 class Simulator:
     """An `oli.sim.Sim`, on one thread. The file's links keep their masses, plus each world's difference from ours."""
 
-    def __init__(self, file: Path, worlds: Worlds, physics_dt: float, substeps: int, device: torch.device) -> None:
+    def __init__(self, file: Path, worlds: Dynamics, physics_dt: float, substeps: int, device: torch.device) -> None:
         self.device, self.substeps = torch.device("cpu"), substeps
         self.model = model = read_model(file)
         model.opt.timestep, model.opt.jacobian = physics_dt, mujoco.mjtJacobian.mjJAC_DENSE

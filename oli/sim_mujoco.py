@@ -7,13 +7,13 @@ from mujoco.batch import Batch
 from torch import Tensor
 
 from oli import robot
-from oli.sim import Worlds
+from oli.sim import Dynamics
 
 
 class Simulator:
     """An `oli.sim.Sim`. It stays on the CPU wherever the learner is."""
 
-    def __init__(self, worlds: Worlds, physics_dt: float, substeps: int, device: torch.device) -> None:
+    def __init__(self, worlds: Dynamics, physics_dt: float, substeps: int, device: torch.device) -> None:
         self.device, self.substeps = torch.device("cpu"), substeps
         model = robot.build_spec().compile()
         model.opt.timestep = physics_dt

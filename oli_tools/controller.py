@@ -6,20 +6,23 @@ import numpy as np
 import onnx
 
 from oli import robot
-from oli.inputs import INPUTS
-from oli_envs import COMMAND_RANGE, MAX_ACTION
+from oli.motors import MAX_ACTION
+from oli_envs import COMMAND_RANGE, OBSERVATIONS, REFERENCE, TASKS
 
 PARAM_FILES = {"velocity": "walk_param.yaml", "mimic": "mimic_param.yaml"}
 POLICY_DIR = "policy/default"
-TICKS = 1000  # of the controller's loop, a second
 
 # LimX trains with the head's pitch before its yaw. Their MJCF, and so robot.JOINTS, has the yaw first.
 LIMX_JOINTS = [*robot.JOINTS[:15], "head_pitch", "head_yaw", *robot.JOINTS[17:]]
 
-IMU = {"angular_velocity": 3, "gravity": 3}
-JOINT_STATE = {"joint_position": 31, "joint_velocity": 31, "last_action": 31}
-REFERENCE = {"reference_position": 31, "reference_velocity": 31, "reference_base": 7}
-FRAMES = {"velocity": IMU | {"command": 3} | JOINT_STATE, "mimic": IMU | JOINT_STATE | REFERENCE}
+ROW = {name: len(part.mirror) for name, part in REFERENCE.items()}  # of a clip
+
+
+def layout(task: str) -> dict[str, Any]:
+    """The input that the controller gives a policy of this task."""
+    env = TASKS[task]
+    frame = {name: len(env.observations[name].mirror) for name in env.frame_names}
+    return {"frame": frame, "history": env.num_frames}
 
 
 def motor_settings(joints: list[str]) -> dict[str, list[float]]:
@@ -31,19 +34,19 @@ def motor_settings(joints: list[str]) -> dict[str, list[float]]:
 
 def input_scales() -> dict[str, float]:
     names = {"ang_vel": "angular_velocity", "dof_pos": "joint_position", "dof_vel": "joint_velocity"}
-    return {key: INPUTS[name][0] for key, name in names.items()}
+    return {key: OBSERVATIONS[name].scale for key, name in names.items()}
 
 
 def settings(task: str, rate: int, history: int) -> dict[str, Any]:
     """Every key that the controller reads, and `joint_names`, which is for people and for our tools."""
     # The joystick is clipped to +-limit, so the smaller side of each trained range counts.
     joystick = dict(zip(("max_vx", "max_vy", "max_vz"), np.abs(COMMAND_RANGE).min(0).tolist()))
-    sizes = {"actions_size": 31, "observations_size": sum(FRAMES[task].values()), "obs_history_length": history}
+    sizes = {"actions_size": 31, "observations_size": sum(layout(task)["frame"].values()), "obs_history_length": history}
     # The controller needs clip_observations, lin_vel, height_measurements and gait_* to be there, and uses none.
     return {
         "policy_dir": f"/{POLICY_DIR}",
         "joint_names": [f"{joint}_joint" for joint in LIMX_JOINTS],
-        "control": {"decimation": TICKS // rate} | joystick | motor_settings(LIMX_JOINTS),
+        "control": {"decimation": robot.CONTROLLER_RATE // rate} | joystick | motor_settings(LIMX_JOINTS),
         "normalization": {
             "clip_scales": {"clip_actions": MAX_ACTION, "clip_observations": 100.0},
             "obs_scales": input_scales() | {"lin_vel": 1.0, "height_measurements": 1.0},
@@ -64,6 +67,7 @@ def columns(frame: dict[str, int], source: list[str], target: list[str], history
 def reorder(model: onnx.ModelProto, layout: dict[str, Any], old: list[str], new: list[str]) -> onnx.ModelProto:
     """The same policy as `obs` [1, n] -> `actions` [1, 31], for a caller whose joints are in the `new` order."""
     model = onnx.compose.add_prefix(model, "_")  # a copy, in which our names are free
+    del model.metadata_props[:]  # its checksum no longer holds
     graph, helper = model.graph, onnx.helper
     inputs, outputs = columns(layout["frame"], new, old, layout["history"]), columns({"action": 31}, old, new)
     graph.initializer.extend([onnx.numpy_helper.from_array(inputs, "in"), onnx.numpy_helper.from_array(outputs, "out")])

@@ -14,7 +14,6 @@ from tqdm import tqdm
 
 from oli import InputError, robot, sim_linkage
 from oli.sim import make_sim
-from oli_tools.controller import TICKS
 from oli_tools.flags import check_range
 from oli_tools.policy import OWN_CLIPS, MotionFlags, open_policy
 from oli_tools.trials import Delayed, Imitating, Trial, Walking
@@ -86,7 +85,7 @@ def evaluate(
     simulator: Any = partial(sim_linkage.Simulator, model) if model else partial(make_sim, sim)
     device = torch.device("cuda" if sim == "isaac" and torch.cuda.is_available() else "cpu")
     conditions: dict[str, Any] = {"payload": payload, "friction": friction}
-    setup = conditions | {"make": partial(Delayed, simulator, delay_ms * TICKS // 1000), "device": device}
+    setup = conditions | {"make": partial(Delayed, simulator, delay_ms), "device": device}
     with redirect_stdout(sys.stderr):  # what a simulator prints must not spoil the JSON
         if walks:
             asked = np.array(commands or COMMANDS, float)
@@ -108,7 +107,7 @@ def first_episodes(trial: Trial, steps: int, push: float) -> list[dict[str, np.n
     reports, over, directions = [], np.zeros(trial.num_envs, bool), itertools.cycle(PUSH_DIRECTIONS)
     for step in tqdm(range(steps), unit="step", delay=2, leave=False, disable=None):
         if push and step and step % (PUSH_SECONDS * trial.policy.rate) == 0:
-            trial.push(*push * np.array(next(directions)))
+            trial.kick(*push * np.array(next(directions)))
         reports.append(trial.act() | {"counts": ~over})
         over = over | reports[-1]["done"]
         if over.all():

@@ -10,7 +10,7 @@ import yaml
 
 from oli import InputError, robot
 from oli_tools import controller
-from oli_tools.policy import OWN_CLIPS, MotionFlags, check_layout, layout, open_policy
+from oli_tools.policy import OWN_CLIPS, MotionFlags, open_policy
 
 CHECKSUMS = "oli_export.sha256"  # tells an export's files from the user's; `sha256sum -c` reads it too
 
@@ -25,8 +25,10 @@ def export(run: Path, out: Path, /, clips: MotionFlags = OWN_CLIPS) -> None:
     if (out / "args.json").exists():
         raise InputError(f"{out} is a run's folder, whose own policy would hide the export; name another folder")
     policy = open_policy(run, clips)
-    inputs, orders = layout(policy.task), (robot.JOINTS, controller.LIMX_JOINTS)
-    check_layout(run, inputs, "the controller", inputs | {"frame": controller.FRAMES[policy.task]})
+    if policy.hidden:
+        raise InputError(f"{run}: its policy reads privileged state, which the robot does not have")
+    inputs = controller.layout(policy.task)
+    orders = robot.JOINTS, controller.LIMX_JOINTS
     params = {
         "HumanoidRobotCfg": controller.settings(policy.task, policy.rate, inputs["history"]),
         "source": {"run": run.resolve().name, "clips": list(policy.references)},
@@ -37,7 +39,7 @@ def export(run: Path, out: Path, /, clips: MotionFlags = OWN_CLIPS) -> None:
         f"{controller.POLICY_DIR}/policy.onnx": controller.reorder(policy.model, inputs, *orders).SerializeToString(),
     }
     for name, rows in policy.references.items():
-        np.save(buffer := io.BytesIO(), rows[:, controller.columns(controller.REFERENCE, *orders)])
+        np.save(buffer := io.BytesIO(), rows[:, controller.columns(controller.ROW, *orders)])
         files[f"clips/{name}.npy"] = buffer.getvalue()
     replaced = ", in place of the earlier export" * (out / CHECKSUMS).exists()
     replace_export(out, files)

@@ -121,7 +121,7 @@ def walk(policy: Policy, tour: list, keys: deque[int]) -> Iterator[Shot]:
         if not steered:
             command[:] = tour[step // (TOUR_SECONDS * policy.rate) % len(tour)]
         caption = "forward {:.1f} m/s  left {:.1f} m/s  turn {:.1f} rad/s".format(*command)
-        yield Shot(trial.qpos[0].numpy(), caption + (f"  falls {falls}" if falls else ""), command=command.copy())
+        yield Shot(trial.state.qpos[0].numpy(), caption + (f"  falls {falls}" if falls else ""), command=command.copy())
         falls += int(trial.act()["fell"][0])
 
 
@@ -147,7 +147,7 @@ def imitate(policy: Policy, name: str) -> Iterator[Shot]:
     rows = policy.references[name]
     trial = Imitating(replace(policy, references={name: rows}))
     for row in rows:
-        qpos, quaternion = trial.qpos[0].numpy(), np.empty(4)
+        qpos, quaternion = trial.state.qpos[0].numpy(), np.empty(4)
         mujoco.mju_euler2Quat(quaternion, [row[63], row[64], scene.heading(qpos)], "XYZ")
         shot = Shot(qpos, name, ghost=np.concatenate([qpos[:2] + GHOST_OFFSET, row[62:63], quaternion, row[:31]]))
         yield shot

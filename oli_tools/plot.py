@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from oli import InputError
 from oli_tools.flags import check_range
-from oli_tools.runs import read_run
+from oli.folder import read_run
 
 # Runs that differ only in these flags are repeats of one experiment.
 INCIDENTAL = {"seed", "run_dir", "resume", "total_timesteps", "max_minutes", "save_seconds"}

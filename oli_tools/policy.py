@@ -1,6 +1,6 @@
 """Opens a trained policy, from a run's folder or a controller's, and refuses one that would run wrongly."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,11 +12,11 @@ import tyro
 import yaml
 
 from oli import InputError, robot
-from oli.inputs import INPUTS
+from oli.deploy import HIDDEN, checksum
+from oli.folder import KEPT, read_run
 from oli.motions import Clip, load_motions, read_clips, reference_rows
-from oli_envs import Mimic, Velocity
 from oli_tools import controller
-from oli_tools.runs import read_run
+from oli_tools.controller import layout
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,12 @@ class Policy:
     rate: int
     model: onnx.ModelProto
     references: dict[str, np.ndarray]  # each clip's rows [steps, 69]
+    flags: dict[str, Any] = field(default_factory=dict)  # of its run, if it comes from one
+
+    @property
+    def hidden(self) -> list[str]:
+        """The observations that it reads besides the controller's input."""
+        return [x.name.lstrip("_") for x in self.model.graph.input[1:]]
 
     @cached_property
     def session(self) -> onnxruntime.InferenceSession:
@@ -53,15 +59,11 @@ class Policy:
         options.intra_op_num_threads, options.log_severity_level = 1, 4  # its errors reach us as exceptions
         return onnxruntime.InferenceSession(self.model.SerializeToString(), options)
 
-    def __call__(self, frames: np.ndarray) -> np.ndarray:
-        """Actions [worlds, 31] for the controller's inputs [worlds, n]. A controller's graph takes one at a time."""
-        return np.concatenate([self.session.run(None, {"obs": row[None]})[0] for row in frames])
-
-
-def layout(task: str) -> dict[str, Any]:
-    """The input that a task gives its policy."""
-    cls = Mimic if task == "mimic" else Velocity
-    return {"frame": {name: len(INPUTS[name][2]) for name in cls.actor_inputs}, "history": cls.history}
+    def __call__(self, frames: np.ndarray, *hidden: np.ndarray) -> np.ndarray:
+        """Actions [envs, 31], from inputs [envs, n]. A controller's graph takes one row at a time."""
+        names = [x.name for x in self.model.graph.input]
+        rows = zip(*(x[:, None] for x in (frames, *hidden)))
+        return np.concatenate([self.session.run(None, dict(zip(names, row)))[0] for row in rows])
 
 
 def check_layout(folder: Path, taken: dict[str, Any], giver: str, given: dict[str, Any]) -> None:
@@ -70,20 +72,30 @@ def check_layout(folder: Path, taken: dict[str, Any], giver: str, given: dict[st
         raise InputError(f"{folder}: its policy takes {has}, but {giver} gives {needs}; train one on those inputs")
 
 
-def open_policy(folder: Path, motions: Motions = OWN_CLIPS) -> Policy:
+def open_policy(path: Path, motions: Motions = OWN_CLIPS) -> Policy:
+    """`path` is a run's folder, a policy that a run has kept, or a controller's folder."""
+    is_kept = path.suffix == ".onnx" and path.resolve().parent.name == KEPT
+    folder = path.resolve().parents[1] if is_kept else path
     tasks = [task for task, name in controller.PARAM_FILES.items() if (folder / name).is_file()]
     is_run = (folder / "args.json").is_file() or not tasks
+    flags = {}
     if is_run:
         run = read_run(folder)
-        task, rate, inputs = run["args"]["task"], run["control_rate"], run["layout"]
-        file, joints = folder / "policy.onnx", robot.JOINTS
+        if "no_policy" in run:
+            raise InputError(f"{folder} holds no policy, since {run['no_policy']}")
+        flags = run["args"]
+        task = flags["task"]
+        rate = run["control_rate"]
+        inputs = run["layout"]
+        file = path if is_kept else folder / "policy.onnx"
+        joints = robot.JOINTS
     else:
         task = tasks[0]
         rate, inputs, file, joints = read_params(folder / controller.PARAM_FILES[task], task)
     check_layout(folder, inputs, f"the {task} task", layout(task))
-    if rate < 1 or rate % 1 or controller.TICKS % rate:
+    if rate < 1 or rate % 1 or robot.CONTROLLER_RATE % rate:
         raise InputError(f"{folder}: its policy runs at {rate:g} Hz; train at a whole rate that divides 1000 Hz")
-    policy = read_graph(file, task, int(rate), joints)
+    policy = replace(read_graph(file, task, int(rate), joints), flags=flags)
 
     if motions != OWN_CLIPS and task != "mimic":
         raise InputError(f"{folder} is a walking policy; --motions, --motion-fps and --joint-map are for imitation")
@@ -102,14 +114,14 @@ def read_params(file: Path, task: str) -> tuple[float, dict[str, Any], Path, lis
     try:
         params = yaml.safe_load(file.read_bytes())["HumanoidRobotCfg"]
         joints = [name.removesuffix("_joint") for name in params.get("joint_names", controller.LIMX_JOINTS)]
-        controller.columns(controller.REFERENCE, joints, robot.JOINTS)  # fails unless each joint is named
+        controller.columns(controller.ROW, joints, robot.JOINTS)  # fails unless each joint is named
         given = params["control"] | params["normalization"]["obs_scales"]
         simulated = controller.motor_settings(joints) | controller.input_scales()
         changed = [key for key, value in simulated.items() if not np.allclose(given[key], value, atol=1e-4)]
-        frame, width = controller.FRAMES[task], params["size"]["observations_size"]
+        frame, width = layout(task)["frame"], params["size"]["observations_size"]
         inputs = {"frame": frame if width == sum(frame.values()) else {"unknown": width}}
         inputs["history"] = params["size"]["obs_history_length"]
-        rate = controller.TICKS / given["decimation"]
+        rate = robot.CONTROLLER_RATE / given["decimation"]
         graph = file.parent / params["policy_dir"].strip("/") / "policy.onnx"
     except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError, ZeroDivisionError):
         raise InputError(f"{file} is cut off, or a key is missing or wrong; restore it, or export again") from None
@@ -118,19 +130,26 @@ def read_params(file: Path, task: str) -> tuple[float, dict[str, Any], Path, lis
     return rate, inputs, graph, joints
 
 
+def last_size(value: onnx.ValueInfoProto) -> int:
+    return value.type.tensor_type.shape.dim[-1].dim_value
+
+
 def read_graph(file: Path, task: str, rate: int, joints: list[str]) -> Policy:
     inputs = layout(task)
     width = inputs["history"] * sum(inputs["frame"].values())
     try:
         model = onnx.load(file)
-        sizes = [
-            [x.type.tensor_type.shape.dim[-1].dim_value for x in xs] for xs in (model.graph.input, model.graph.output)
-        ]
+        recorded = {entry.key: entry.value for entry in model.metadata_props}.get("sha256")
+        if recorded not in (None, checksum(model)):
+            raise ValueError
+        shown = [x for x in model.graph.input if x.name not in HIDDEN]
+        sizes = [[last_size(x) for x in xs] for xs in (shown, model.graph.output)]
         policy = Policy(task, rate, controller.reorder(model, inputs, joints, robot.JOINTS), {})
         fits = sizes in ([[width], [31]], [[width], [0]])  # 0 is a size that the graph leaves open
-        finite = fits and np.isfinite(policy(np.zeros((1, width), np.float32))).all()
+        zeros = [np.zeros((1, last_size(x)), np.float32) for x in model.graph.input]
+        finite = fits and np.isfinite(policy(*zeros)).all()
     except Exception:  # protobuf and ONNX Runtime share no base class
-        raise InputError(f"{file} is missing, cut off or not ONNX; restore a copy of it") from None
+        raise InputError(f"{file} is missing, damaged or not ONNX; restore a copy of it") from None
     if not fits:
         raise InputError(f"{file} maps {sizes[0]} to {sizes[1]}, and {task} needs [{width}] to [31]; restore its own")
     if not finite:
@@ -139,7 +158,7 @@ def read_graph(file: Path, task: str, rate: int, joints: list[str]) -> Policy:
 
 
 def read_rows(folder: Path, joints: list[str]) -> dict[str, np.ndarray]:
-    references, order = {}, controller.columns(controller.REFERENCE, joints, robot.JOINTS)
+    references, order = {}, controller.columns(controller.ROW, joints, robot.JOINTS)
     for file in sorted(folder.glob("*.npy")):
         try:
             rows = np.load(file).astype(np.float32)

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,19 +11,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oli.sim import Sim, Worlds, make_sim
-from oli_envs import Mimic, Settings, Task, Velocity
-from oli_tools.controller import TICKS
+from oli import robot
+from oli.env import Env, Step
+from oli.metrics import Metrics
+from oli.sim import Dynamics, Sim, make_sim
+from oli_envs import EnvArgs, Mimic, Velocity
 from oli_tools.policy import Policy
 
-MUJOCO, CPU = partial(make_sim, "mujoco"), torch.device("cpu")
+MUJOCO = partial(make_sim, "mujoco")
+CPU = torch.device("cpu")
 
 
 class Delayed:
     """A Sim whose motors get each target `ticks` physics steps late. Training only approximates this."""
 
     def __init__(
-        self, make: Callable[..., Sim], ticks: int, worlds: Worlds, dt: float, substeps: int, device: torch.device
+        self, make: Callable[..., Sim], ticks: int, worlds: Dynamics, dt: float, substeps: int, device: torch.device
     ) -> None:
         stride = math.gcd(ticks, substeps)  # the longest run of physics steps within which no target changes
         self.sim, self.strides, self.lag = make(worlds, dt, stride, device), substeps // stride, ticks // stride
@@ -40,13 +44,37 @@ class Delayed:
         return state
 
 
-class Trial(Task):
-    """What a trial changes in either task. Its physics steps at the controller's rate, finer than in training."""
+class Report(Metrics):
+    """Keeps a step's own values, before the robots that are done start again."""
+
+    def add(self, env: Any, terms: Tensor, done: Tensor, fell: Tensor) -> None:
+        values = {f"errors/{name}": error(env) for name, error in env.errors.items()}
+        values |= {"done": done, "fell": fell, "error": env.velocity_error, "action": env.action}
+        self.totals = {name: x.cpu().numpy() for name, x in values.items()}
+
+
+def plain_settings(policy: Policy) -> EnvArgs:
+    """The paper's task at the policy's rate, with what the policy reads of its run's own."""
+    own = ("critic", "privileged", "action_gain") if policy.hidden else ()
+    paper = EnvArgs(policy.task, "paper").defaults()  # type: ignore[arg-type]
+    return replace(paper, control_rate=policy.rate, **{name: policy.flags[name] for name in own})
+
+
+def act(env: Env, policy: Policy) -> Step:
+    """One step of the environment under the policy."""
+    obs = env.observe() if policy.hidden else {}
+    inputs = [env.frames, *(obs[name] for name in policy.hidden)]
+    action = policy(*(x.cpu().numpy() for x in inputs))
+    return env.control(torch.from_numpy(action).to(env.device))
+
+
+class Trial(Env):
+    """What a trial changes in either task. Its physics steps at the controller's rate."""
 
     def __init__(
         self,
         policy: Policy,
-        worlds: int,
+        num_envs: int,
         make: Callable[..., Sim] = MUJOCO,
         device: torch.device = CPU,
         payload: float = 0.0,
@@ -54,41 +82,38 @@ class Trial(Task):
         **task: Any,
     ) -> None:
         self.policy = policy
-        fixed = {"mass": 1.0, "gain": 1.0, "payload": payload, "friction": friction, "delay": 0.0}
-        ranges: dict[str, Any] = {name: (value, value) for name, value in fixed.items()}
-        settings = Settings(rate=policy.rate, physics_dt=1 / TICKS, aids=False, noise=0.0, push=0.0, **ranges)
-        super().__init__(settings, worlds, make, device, **task)
+        args = replace(
+            plain_settings(policy),
+            physics_dt=1 / robot.CONTROLLER_RATE,
+            episode_seconds=math.inf,
+            noise=0.0,
+            push=0.0,
+            mass=(1.0, 1.0),
+            gain=(1.0, 1.0),
+            payload=(payload, payload),
+            friction=(friction, friction),
+        )
+        super().__init__(args, num_envs, make, device, **task)
+        self.log = Report()
 
     def uniform(self, low: float, high: float, *shape: int) -> Tensor:
         """Every draw is the middle of its range, so the robot starts facing along x."""
         return self.zeros(*shape) + (low + high) / 2
 
-    def advance(self) -> None:
-        self.steps = torch.zeros_like(self.steps)  # no episode times out, and a new command is always due
-        super().advance()
-
-    def record(self, terms: Tensor, indicators: dict[str, Tensor], done: Tensor, fell: Tensor, *rest: Tensor) -> None:
-        """Keep the step's figures, before the worlds that are done start again."""
-        self.report = indicators | {
-            "done": done,
-            "fell": fell,
-            "error": self.twist - self.command,
-            "action": self.action,
-        }
-
     def act(self) -> dict[str, np.ndarray]:
-        """One step under the policy. Returns its figures, each [worlds, ...]."""
-        self.step(torch.from_numpy(self.policy(self.frames.cpu().numpy())))
-        return {name: x.cpu().numpy() for name, x in self.report.items()}
+        """One step under the policy. Returns its values, each [envs, ...]."""
+        act(self, self.policy)
+        return self.log.totals
 
-    def push(self, forward: float, left: float) -> None:
+    def kick(self, forward: float, left: float) -> None:
         """Add to every base's velocity, in m/s."""
-        self.qvel[:, :2] += self.rotation[:, :2, :2] @ self.tensor([forward, left])
-        self.sim.set_state(torch.ones_like(self.steps, dtype=torch.bool), self.qpos, self.qvel)
+        qvel = self.state.qvel.clone()
+        qvel[:, :2] += self.state.rotation[:, :2, :2] @ self.tensor([forward, left])
+        self.set_state(self.everywhere, self.state.qpos, qvel)
 
 
 class Walking(Trial, Velocity):
-    """One world for each row of `commands`, which may be changed between steps."""
+    """One robot for each row of `commands`, which may be changed between steps."""
 
     def __init__(self, policy: Policy, commands: np.ndarray, **conditions: Any) -> None:
         self.commands = commands
@@ -97,19 +122,20 @@ class Walking(Trial, Velocity):
     def draw_command(self) -> Tensor:
         return self.tensor(self.commands)
 
+    def update_command(self) -> None:
+        self.command = self.draw_command()
+
 
 class Imitating(Trial, Mimic):
-    """One world for each of the policy's clips, from its first row."""
+    """One robot for each of the policy's clips, from its first row."""
 
     def __init__(self, policy: Policy, **conditions: Any) -> None:
-        super().__init__(policy, len(policy.references), clips=[], **conditions)
+        lengths = [len(rows) for rows in policy.references.values()]
+        self.first_rows = torch.tensor(np.cumsum([0, *lengths[:-1]]))
+        super().__init__(policy, len(lengths), clips=[], **conditions)
 
-    def references(self) -> list[np.ndarray]:
+    def reference_rows(self) -> list[np.ndarray]:
         return list(self.policy.references.values())
 
-    def prepare(self) -> None:
-        super().prepare()
-        self.first_rows = self.reference.first.unique()
-
     def draw_index(self) -> Tensor:
-        return self.first_rows
+        return self.first_rows.to(self.device)

@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 from torch.testing import assert_close
 
 from oli import InputError, robot
-from oli.sim import SIMULATORS, Worlds, is_installed, make_sim
+from oli.sim import SIMULATORS, Dynamics, is_installed, make_sim
 
 GRAVITY = 9.81
 IN_THE_AIR = 20.0  # a height from which no test reaches the floor
@@ -34,11 +34,11 @@ def make(sim_name):
 
 
 def nominal(n):
-    return Worlds(*(torch.tensor(x).float().repeat(n, 1) for x in (robot.MASS, robot.KP, robot.KD)), torch.ones(n))
+    return Dynamics(*(torch.tensor(x).float().repeat(n, 1) for x in (robot.MASS, robot.KP, robot.KD)), torch.ones(n))
 
 
 def varied(n):
-    return Worlds(*(x * torch.empty_like(x).uniform_(0.6, 1.4) for x in nominal(n)))
+    return Dynamics(*(x * torch.empty_like(x).uniform_(0.6, 1.4) for x in nominal(n)))
 
 
 def at_rest(n, height=robot.STANDING_HEIGHT):

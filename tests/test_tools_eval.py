@@ -10,14 +10,14 @@ import torch
 
 import oli_envs
 from oli import robot, sim_linkage
-from oli.sim import Worlds, make_sim
+from oli.sim import Dynamics, make_sim
 from oli_tools import evaluate
 from oli_tools.policy import open_policy
 from oli_tools.trials import CPU, Delayed, Imitating, Walking
 
 AIRBORNE = torch.tensor(np.array([[0, 0, 3, 1, 0, 0, 0, *robot.HOME]])).float()
 ONE = torch.ones(1, dtype=torch.bool)
-NOMINAL = Worlds(*(torch.tensor(np.array([x])).float() for x in (robot.MASS, robot.KP, robot.KD, 1.0)))
+NOMINAL = Dynamics(*(torch.tensor(np.array([x])).float() for x in (robot.MASS, robot.KP, robot.KD, 1.0)))
 
 
 @pytest.fixture

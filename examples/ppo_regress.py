@@ -1,0 +1,311 @@
+"""PPO with the plainest use of privileged state: a linear head regresses it from the latent.
+
+It is the control for PvP, and the shortest example of a new method.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from oli_envs import (
+    EnvArgs,
+    Fraction,
+    InputError,
+    NonNegative,
+    Positive,
+    Run,
+    RunArgs,
+    Share,
+    diagnose,
+    make_env,
+    mean_over_ranks,
+    one_line_errors,
+    parse_args,
+)
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass
+class Args:
+    env: EnvArgs
+    run: RunArgs
+    num_envs: Positive[int] = 256
+    """environments that run side by side, in each process"""
+    num_steps: Positive[int] = 24
+    """steps of each environment per iteration"""
+    update_epochs: Positive[int] = 2
+    """passes over each rollout"""
+    num_minibatches: Positive[int] = 6
+    """gradient steps per pass"""
+    learning_rate: Positive[float] = 1e-3
+    """the first learning rate, which then adapts"""
+    target_kl: Positive[float] = 0.04
+    """the rate adapts to keep the policy's change near this"""
+    gamma: Fraction[float] = 0.97
+    """the discount per step"""
+    gae_lambda: Fraction[float] = 0.9
+    """the λ of generalised advantage estimation"""
+    clip_coef: Positive[float] = 0.2
+    """PPO's ε"""
+    value_clip: Positive[float] = 10.0
+    """how far a value may move before its loss is clipped; 10 is in effect off"""
+    ent_coef: NonNegative[float] = 0.002
+    """the weight of the entropy bonus"""
+    vf_coef: NonNegative[float] = 1.0
+    """the weight of the value loss"""
+    max_grad_norm: Positive[float] = 1.0
+    """gradients are scaled down to this norm"""
+    init_std: Positive[float] = 0.9
+    """the first standard deviation of the actions"""
+    encoder: Positive[tuple[int, ...]] = (128, 64)
+    """the widths of each encoder's layers; the last is the latent's"""
+    normalize_inputs: bool = True
+    """standardise the observations by their running statistics"""
+    mirror: bool = True
+    """also learn from each sample with left and right swapped"""
+
+    # Regression: the loss is PPO's + λ times the squared error of the privileged state.
+    srl_coef: NonNegative[float] = 0.5
+    """λ; with 0, this script is ppo.py"""
+
+
+# fmt: off
+PRESETS = {
+    "default": dict(total_timesteps=10_000_000),
+    "mimic": dict(num_envs=512, num_minibatches=8, gamma=0.98, ent_coef=0.001, init_std=0.8,
+                  encoder=(256, 64)),
+    "paper": dict(total_timesteps=30_000 * 4096 * 32, num_envs=4096, num_steps=32, update_epochs=5,
+                  num_minibatches=4, target_kl=0.01, gamma=0.99, gae_lambda=0.95, value_clip=0.2,
+                  ent_coef=0.01, max_grad_norm=0.5, init_std=1.0, encoder=(512, 256, 128),
+                  normalize_inputs=False, mirror=False),
+}
+# fmt: on
+
+
+class Normalizer(nn.Module):
+    """Standardises by running statistics. They move between iterations, so the first ratio is 1."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.zeros(width))
+        self.std = nn.Buffer(torch.ones(width))
+        self.moments = nn.Buffer(torch.zeros(2, width).double())  # the means of x and of x²
+        self.updates = nn.Buffer(torch.zeros(()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.std
+
+    def update(self, x: Tensor) -> None:
+        moments = mean_over_ranks(torch.stack([x.mean(0), x.square().mean(0)]))
+        self.updates.add_(1)
+        self.moments.add_((moments - self.moments) / self.updates)
+        mean, mean_square = self.moments
+        self.mean.copy_(mean)
+        self.std.copy_((mean_square - mean**2).clamp(min=0).sqrt() + 0.01)
+
+
+class Network(nn.Module):
+    """An encoder f, from an observation to a latent z, and a head on z."""
+
+    def __init__(self, inputs: int, widths: tuple[int, ...], outputs: int) -> None:
+        super().__init__()
+        self.encoder = nn.Sequential(nn.Linear(inputs, widths[0]))
+        for before, width in zip(widths, widths[1:]):
+            self.encoder.extend([nn.ELU(), nn.Linear(before, width)])
+        self.hidden = nn.Sequential(nn.Linear(widths[-1], 128), nn.ELU())
+        self.output = nn.Linear(128, outputs)
+        self.output.weight.data *= 0.1  # the first actions and values are near 0
+        self.output.bias.data.zero_()
+
+    def head(self, z: Tensor) -> Tensor:
+        hidden = self.hidden(z)
+        with torch.autocast(z.device.type, enabled=False):  # bf16 is too coarse for the output
+            return self.output(hidden.float())
+
+
+class Agent(nn.Module):
+    def __init__(self, obs: Tensors, num_actions: int, args: Args) -> None:
+        super().__init__()
+        widths = {name: x.shape[1] for name, x in obs.items()}
+        self.actor = Network(widths["actor"], args.encoder, num_actions)
+        self.critic = Network(widths["critic"], args.encoder, 1)
+        self.log_std = nn.Parameter(torch.full((num_actions,), math.log(args.init_std)))
+        self.normalize: Any = nn.ModuleDict({name: Normalizer(n) for name, n in widths.items()})
+        self.return_scale = Normalizer(1)  # rewards are divided by its std, so values stay small
+
+    def forward(self, obs: Tensors) -> Tensor:
+        """The mean action, from raw observations. This is what runs on the robot."""
+        x = self.normalize["actor"](obs["actor"])
+        return self.actor.head(self.actor.encoder(x))
+
+    def encode(self, obs: Tensors) -> tuple[Tensor, Tensor]:
+        """The actor's latent and the critic's, from normalised observations."""
+        x = obs["actor"]
+        return self.actor.encoder(x), self.critic.encoder(obs["critic"])
+
+    def value(self, x: Tensor) -> Tensor:
+        return self.critic.head(self.critic.encoder(self.normalize["critic"](x))).squeeze(-1)
+
+    def log_prob(self, mean: Tensor, action: Tensor) -> Tensor:
+        """Of a Gaussian, less the constant that cancels in PPO's ratio."""
+        return -0.5 * ((action - mean) * (-self.log_std).exp()).square().sum(-1) - self.log_std.sum()
+
+
+def gae(delta: Tensor, dones: Tensor, args: Args) -> Tensor:
+    """Advantages, from temporal-difference errors [steps, envs]."""
+    advantages = delta.clone()
+    carry = args.gamma * args.gae_lambda * (1 - dones)
+    for t in reversed(range(len(delta) - 1)):
+        advantages[t] += carry[t] * advantages[t + 1]
+    return advantages
+
+
+def ppo_loss(agent: Agent, z_actor: Tensor, z_critic: Tensor, mb: Tensors, args: Args) -> Tensors:
+    log_ratio = agent.log_prob(agent.actor.head(z_actor), mb["action"]) - mb["log_prob"]
+    ratio = log_ratio.clamp(max=10).exp()  # a mirror image could overflow it
+    clipped_ratio = ratio.clamp(1 - args.clip_coef, 1 + args.clip_coef)
+    policy_loss = -torch.min(ratio * mb["advantage"], clipped_ratio * mb["advantage"]).mean()
+
+    value = agent.critic.head(z_critic).squeeze(-1)
+    clipped = value.clamp(mb["value"] - args.value_clip, mb["value"] + args.value_clip)
+    value_loss = torch.max((value - mb["return"]) ** 2, (clipped - mb["return"]) ** 2).mean()
+
+    entropy = (agent.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum()
+    return {
+        "loss": policy_loss + args.vf_coef * value_loss - args.ent_coef * entropy,
+        "losses/policy_loss": policy_loss,
+        "losses/value_loss": value_loss,
+        "losses/entropy": entropy,
+        "kl": (ratio - 1 - log_ratio).detach(),
+    }
+
+
+def adapt_rate(optimizer: torch.optim.Optimizer, kl: Tensor, args: Args) -> None:
+    rate = optimizer.param_groups[0]["lr"]
+    kl = mean_over_ranks(kl).item()
+    if kl >= 2 * args.target_kl:
+        rate = max(rate / 1.5, 1e-5)
+    elif kl <= args.target_kl / 2:
+        rate = min(rate * 1.5, 1e-2)
+    for group in optimizer.param_groups:
+        group["lr"] = rate
+
+
+def main(args: Args) -> Run:
+    run = Run(args, __file__)  # the device, the folder, the budget and the logs
+    device = run.device
+    torch.manual_seed(hash((args.run.seed, run.rank)))
+    env = make_env(args.env, args.num_envs, device, args.run.resume)
+    obs = env.observe()
+    torch.manual_seed(args.run.seed)  # the same weights in every process
+    agent = Agent(obs, env.num_actions, args).to(device)
+    optimizer = torch.optim.Adam(agent.parameters(), args.learning_rate, fused=True)
+    discounted = torch.zeros(args.num_envs, device=device)  # each episode's return so far
+    stateful: dict[str, Any] = {"agent": agent, "optimizer": optimizer, "discounted": discounted}
+    # Regression: the optimiser trains what is in its groups, and a checkpoint holds `stateful`.
+    regressor = nn.Linear(args.encoder[-1], obs["privileged"].shape[1]).to(device)
+    optimizer.add_param_group({"params": regressor.parameters()})
+    stateful["srl"] = regressor
+    run.start(env, stateful)
+    obs = env.observe()
+    policy = run.compile(agent.forward)
+    encode = run.compile(agent.encode)
+    compute_loss = run.compile(ppo_loss)
+
+    def buffer(*shape: int) -> Tensor:
+        return torch.zeros(args.num_steps, args.num_envs, *shape, device=device)
+
+    observations = {name: buffer(x.shape[1]) for name, x in obs.items()}
+    finals = buffer(obs["critic"].shape[1])  # where each step led, before any reset
+    actions = buffer(env.num_actions)
+    log_probs = buffer()
+    rewards = buffer()
+    terminated = buffer()
+    truncated = buffer()
+    returns_so_far = buffer()
+    batch_size = args.num_steps * args.num_envs
+    copies = 2 if args.mirror and hasattr(env, "mirror") else 1
+
+    while not run.is_finished:
+        torch.manual_seed(hash((args.run.seed, run.rank, run.iteration)))  # so resuming is exact
+
+        # 1. Collect a rollout
+        with run.acting():
+            for t in range(args.num_steps):
+                for name, x in obs.items():
+                    observations[name][t] = x
+                with run.autocast:
+                    mean = policy(obs)
+                actions[t] = mean + agent.log_std.exp() * torch.randn_like(mean)
+                log_probs[t] = agent.log_prob(mean, actions[t])
+                obs, rewards[t], terminated[t], truncated[t], finals[t] = env.step(actions[t])
+
+        # 2. Estimate advantages. A fall has no future; a time-out has that of its final state
+        with torch.no_grad(), run.autocast:
+            values = agent.value(observations["critic"])
+            next_values = agent.value(finals)
+        dones = torch.max(terminated, truncated)
+        for t in range(args.num_steps):
+            returns_so_far[t] = args.gamma * discounted + rewards[t]
+            discounted.copy_(returns_so_far[t] * (1 - dones[t]))
+        agent.return_scale.update(returns_so_far.view(-1, 1))
+        scaled_rewards = rewards / agent.return_scale.std
+        delta = scaled_rewards + args.gamma * next_values * (1 - terminated) - values
+        advantages = gae(delta, dones, args)
+
+        # 3. Flatten it. Mirror images follow as more rows, with their originals' advantages
+        raw = {name: x.flatten(0, 1) for name, x in (observations | {"action": actions}).items()}
+        if copies == 2:
+            raw = {name: torch.cat([x, env.mirror(name, x)]) for name, x in raw.items()}
+        batch = raw | {name: agent.normalize[name](raw[name]) for name in obs}
+        batch |= {name: batch[name].to(run.dtype) for name in ("actor", "critic")}
+        scalars = {"log_prob": log_probs, "value": values, "return": advantages + values}
+        scalars["advantage"] = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+        batch |= {name: x.flatten().repeat(copies) for name, x in scalars.items()}
+
+        # 4. Update
+        kls = []
+        for _ in range(args.update_epochs):
+            for rows in torch.randperm(batch_size, device=device).tensor_split(args.num_minibatches):
+                n = len(rows)  # a minibatch has n samples as they happened, then their images
+                both = torch.cat([rows + copy * batch_size for copy in range(copies)])
+                mb = {name: x.index_select(0, both) for name, x in batch.items()}
+                with run.autocast:
+                    z_actor, z_critic = encode(mb)
+                    logs = compute_loss(agent, z_actor, z_critic, mb, args)
+                    loss = logs.pop("loss")
+                    # Regression: whatever is put in `logs` gets a curve.
+                    error = regressor(z_actor[:n]).float() - mb["privileged"][:n]
+                    logs["srl/loss"] = error.square().mean()
+                    loss = loss + args.srl_coef * logs["srl/loss"]
+                optimizer.zero_grad()
+                loss.backward()
+                run.share_gradients(optimizer)
+                norm = nn.utils.clip_grad_norm_(agent.parameters(), args.max_grad_norm, foreach=True)
+                optimizer.step()
+                kls.append(logs.pop("kl")[:n].mean())
+                run.log(logs | {"losses/approx_kl": kls[-1], "losses/grad_norm": norm})
+        adapt_rate(optimizer, torch.stack(kls).mean(), args)
+
+        # 5. Move the normalisers, then log and save
+        if args.normalize_inputs:
+            for name in obs:
+                agent.normalize[name].update(raw[name])
+        if run.iteration % 20 == 0:
+            with torch.no_grad():
+                seen = {name: batch[name][:batch_size].float() for name in obs}
+                z_actor, z_critic = (z.unflatten(0, rewards.shape) for z in agent.encode(seen))
+            run.log(diagnose(z_actor, z_critic, observations["critic"]))
+        rate = torch.tensor(optimizer.param_groups[0]["lr"], device=device)
+        run.log({"losses/first_kl": kls[0], "charts/learning_rate": rate})
+        run.end_iteration()
+    return run
+
+
+if __name__ == "__main__":
+    with one_line_errors():
+        main(parse_args(Args, PRESETS))

@@ -1,0 +1,128 @@
+"""What the quick preset changes in the paper's tasks, so as to learn in minutes. Each is a flag."""
+
+from typing import Any
+
+from oli import robot
+from oli.settings import Settings
+
+LEGS_ONLY = dict.fromkeys(robot.PARTS, 0.0) | {"hip": 3.0, "knee": 3.0, "ankle": 3.0}
+
+QUICK: dict[str, dict[str, Any]] = {
+    "velocity": {
+        "control_rate": 50,
+        "physics_dt": 0.01,
+        "min_height": 0.65,
+        "max_tilt": 0.7,
+        "noise": 0.25,
+        "push": 0.5,
+        "delay": (0.0, 0.015),
+        "rewards": {
+            "planar_velocity": 0.0,
+            "yaw_rate": 0.0,
+            "base_height": 0.5,
+            "vertical_velocity": -3e-3,
+            "roll_pitch_rate": -0.2,
+            "action_smoothness": -0.28,
+            "joint_velocity": -1.5e-3,
+            "joint_acceleration": -7e-7,
+            "default_pose": -0.15,
+            "power": -4e-7,
+            "torque": -6e-7,
+            "position_limits": -0.3,
+            "velocity_limits": -0.04,
+            "mean_velocity": 4.5,
+            "mean_yaw_rate": 2.5,
+            "drift": -3.5,
+            "alive": 1.5,
+            "gait": 6.0,
+            "foot_slide": -0.3,
+            "narrow_stance": -30.0,
+            "tilt": -3.0,
+        },
+        "curriculum": {
+            "mean_yaw_rate": 25.0,
+            "mean_velocity": 35.0,
+            "drift": 55.0,
+            "action_smoothness": 520.0,
+        },
+        "fall_cost": 1.0,
+        "history": (0, 2),
+        "critic": ("height", "mean_error", "drift", "feet", "clearance", "clock", "earlier_action"),
+        "privileged": ("velocity",),
+        "action_gain": LEGS_ONLY,
+        "clock": True,
+    },
+    "mimic": {
+        "control_rate": 50,
+        "physics_dt": 0.01,
+        "noise": 0.2,
+        "push": 0.2,
+        "delay": (0.0, 0.008),
+        "rewards": {
+            "joint_position": 2.0,
+            "feet_distance": 0.2,
+            "waist_pitch": 0.5,
+            "action_rate": -3e-3,
+            "joint_velocity": 0.0,
+            "joint_acceleration": -1e-7,
+            "torque": -2e-6,
+            "position_limits": -1.0,
+            "torque_limits": -0.002,
+            "velocity_limits": -0.2,
+            "feet_position": 1.0,
+            "feet_clearance": 1.0,
+            "footfall": 2.0,
+            "tilt": 1.0,
+            "base_height": 0.5,
+            "mean_velocity": 2.0,
+            "mean_yaw_rate": 0.7,
+            "foot_slide": -0.2,
+            "feet_too_close": -10.0,
+        },
+        "curriculum": {"action_rate": 300.0},
+        "fall_cost": 2.0,
+        "adaptive_sampling": True,
+        "actor": (
+            "gyro",
+            "gravity",
+            "joint_error",
+            "joint_velocity_error",
+            "last_correction",
+            "reference_position",
+            "reference_velocity",
+            "reference_base",
+            "reference_feet",
+            "feet_error",
+            "reference_clearance",
+            "odometry",
+        ),
+        "critic": (
+            "height",
+            "mean_error",
+            "joint_error",
+            "feet",
+            "feet_error",
+            "clearance",
+            "clearance_error",
+        ),
+        "privileged": ("velocity", "orientation"),
+        "action_gain": {
+            "hip": 2.5,
+            "knee": 2.5,
+            "ankle": 3.0,
+            "waist": 2.0,
+            "head": 0.0,
+            "shoulder": 1.0,
+            "elbow": 1.0,
+            "wrist": 0.0,
+        },
+        "residual": True,
+    },
+}
+
+
+def changes(given: Settings, paper: Settings) -> dict[str, Any]:
+    """The defaults that differ from the paper's, for the task and the preset that were given."""
+    settings = dict(QUICK[given.task]) if given.preset == "quick" else {}
+    settings["rewards"] = paper.rewards | settings.get("rewards", {})
+    return settings

@@ -1,0 +1,43 @@
+"""What else a simulator knows, besides the paper's observations: for --critic and --privileged."""
+
+import torch
+
+from oli.features import CLOCK
+from oli.observations import (
+    PER_FOOT,
+    PER_JOINT,
+    PER_LINK,
+    PER_MOTOR,
+    PLANAR,
+    SCALAR,
+    VECTOR_PER_FOOT,
+    Observation,
+)
+
+PER_GAIN = [*PER_MOTOR, *(31 + k for k in PER_MOTOR)]  # each kp, then each kd
+
+OBSERVATIONS = {
+    "contact": Observation(lambda env: env.state.contact.float(), PER_FOOT),
+    "clearance": Observation(lambda env: env.state.clearance, PER_FOOT),
+    "feet": Observation(lambda env: env.state.feet.flatten(1), VECTOR_PER_FOOT),
+    "mean_error": Observation(lambda env: env.mean_error, PLANAR),
+    "drift": Observation(lambda env: env.drift, PLANAR),
+    # The domain randomisation. Masses and gains are their shares above the nominal ones
+    "friction": Observation(lambda env: env.dynamics.friction[:, None], SCALAR),
+    "mass": Observation(lambda env: env.dynamics.mass / env.nominal_mass - 1, PER_LINK),
+    "gain": Observation(
+        lambda env: torch.cat(
+            [env.dynamics.kp / env.motors.kp - 1, env.dynamics.kd / env.motors.kd - 1], dim=1
+        ),
+        PER_GAIN,
+    ),
+    "delay": Observation(lambda env: env.delay, SCALAR),  # in control steps
+}
+VELOCITY_OBSERVATIONS = OBSERVATIONS | {"clock": CLOCK}
+MIMIC_OBSERVATIONS = OBSERVATIONS | {
+    "joint_error": Observation(lambda env: env.state.q - env.goal.q, PER_JOINT),
+    "feet_error": Observation(
+        lambda env: (env.state.level_feet - env.goal.feet).flatten(1), VECTOR_PER_FOOT
+    ),
+    "clearance_error": Observation(lambda env: env.state.clearance - env.goal.clearance, PER_FOOT),
+}

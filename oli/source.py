@@ -1,0 +1,27 @@
+"""The code that made a run. An edit that no flag records still makes another experiment."""
+
+import ast
+import hashlib
+import inspect
+import io
+import zipfile
+from pathlib import Path
+from typing import Any
+
+PACKAGE = Path(__file__).parent
+
+
+def snapshot(script: Path, env: Any) -> tuple[dict[str, str], bytes]:
+    """A digest of the script and one of the task, which ignore comments, and a zip of the files."""
+    task = {f"oli/{file.name}": file for file in sorted(PACKAGE.glob("*.py"))}
+    for file in (PACKAGE.parent / "oli_envs.py", Path(inspect.getfile(type(env)))):
+        task[file.name] = file
+    digests = {}
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for part, files in {"script": {script.name: script}, "task": task}.items():
+            digest = hashlib.sha256()
+            for name, file in files.items():
+                archive.write(file, name)
+                digest.update(ast.unparse(ast.parse(file.read_bytes())).encode())
+            digests[part] = digest.hexdigest()[:6]
+    return digests, buffer.getvalue()
