@@ -20,13 +20,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from oli import InputError, features, observations, presets, privileged, robot, shaping
+from oli import features, observations, presets, privileged, robot, shaping
 from oli.devices import mean_over_ranks
-from oli.diagnostics import diagnose
 from oli.env import Env, choose
 from oli.flags import RunArgs, one_line_errors, parse_args
-from oli.limits import Fraction, NonNegative, Positive, Share
+from oli.limits import Fraction, NonNegative, Positive
 from oli.motions import Clip, load_motions, read_clips, reference_rows
+from oli.muon import Muon
 from oli.observations import AXIAL, PER_JOINT, PLANAR, SCALAR, VECTOR, Observation
 from oli.reference import Reference
 from oli.rewards import Terms, excess, kernel, squared
@@ -34,8 +34,8 @@ from oli.run import Run
 from oli.settings import Settings
 from oli.sim import make_sim
 
-__all__ = ["EnvArgs", "make_env", "Run", "RunArgs", "parse_args", "diagnose", "mean_over_ranks"]
-__all__ += ["Fraction", "NonNegative", "Positive", "Share", "InputError", "one_line_errors"]
+__all__ = ["EnvArgs", "make_env", "Run", "RunArgs", "parse_args", "Muon", "mean_over_ranks"]
+__all__ += ["Fraction", "NonNegative", "Positive", "one_line_errors"]
 
 # Each has its mirror image, and LimX's scale and sensor noise. Vectors are in the base's frame.
 OBSERVATIONS = {
@@ -140,7 +140,7 @@ class Velocity(Env):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.command_range = self.tensor(COMMAND_RANGE)
-        self.reset(self.everywhere)
+        self.start()
 
     def draw_command(self) -> Tensor:
         least, most = self.command_range
@@ -220,7 +220,7 @@ class Mimic(Env):
         self.reference = Reference(self.reference_rows(), self.args.control_rate, self.kinematics)
         self.failures = torch.zeros_like(self.reference.prior)  # for --adaptive-sampling
         self.index = self.zeros().long()
-        self.reset(self.everywhere)
+        self.start()
 
     def reference_rows(self) -> list[np.ndarray]:
         return [reference_rows(clip, self.args.control_rate) for clip in self.clips]

@@ -14,13 +14,11 @@ from torch import Tensor, nn
 from oli_envs import (
     EnvArgs,
     Fraction,
-    InputError,
+    Muon,
     NonNegative,
     Positive,
     Run,
     RunArgs,
-    Share,
-    diagnose,
     make_env,
     mean_over_ranks,
     one_line_errors,
@@ -42,10 +40,14 @@ class Args:
     """passes over each rollout"""
     num_minibatches: Positive[int] = 6
     """gradient steps per pass"""
+    optimizer: Literal["muon", "adam"] = "adam"
+    """of the hidden layers' matrices; Adam has all else"""
     learning_rate: Positive[float] = 1e-3
     """the first learning rate, which then adapts"""
     target_kl: Positive[float] = 0.04
     """the rate adapts to keep the policy's change near this"""
+    adapt_each: Literal["iteration", "minibatch"] = "iteration"
+    """how often it does so"""
     gamma: Fraction[float] = 0.97
     """the discount per step"""
     gae_lambda: Fraction[float] = 0.9
@@ -64,6 +66,8 @@ class Args:
     """the first standard deviation of the actions"""
     encoder: Positive[tuple[int, ...]] = (128, 64)
     """the widths of each encoder's layers; the last is the latent's"""
+    layer_norm: bool = False
+    """normalise each hidden layer"""
     normalize_inputs: bool = True
     """standardise the observations by their running statistics"""
     mirror: bool = True
@@ -74,7 +78,7 @@ class Args:
     """λ; with 0, this script is ppo.py"""
     srl_interval: Positive[int] = 1
     """one iteration in this many carries the loss"""
-    srl_data_proportion: Share[float] = 1.0
+    srl_data_proportion: Positive[Fraction[float]] = 1.0
     """the share of each minibatch that the loss sees"""
     srl_target: Literal["policy", "value"] = "policy"
     """whose encoder the loss trains"""
@@ -83,14 +87,15 @@ class Args:
 
 
 # fmt: off
-PRESETS = {
+PRESETS: dict[str, dict[str, Any]] = {
     "default": dict(total_timesteps=10_000_000),
     "mimic": dict(num_envs=512, num_minibatches=8, gamma=0.98, ent_coef=0.001, init_std=0.8,
                   encoder=(256, 64)),
-    "paper": dict(total_timesteps=30_000 * 4096 * 32, num_envs=4096, num_steps=32, update_epochs=5,
-                  num_minibatches=4, target_kl=0.01, gamma=0.99, gae_lambda=0.95, value_clip=0.2,
+    "paper": dict(total_timesteps=30_000 * 4096 * 32, keep_every=500, num_envs=4096, num_steps=32,
+                  update_epochs=5, num_minibatches=4, optimizer="adam", target_kl=0.01,
+                  adapt_each="minibatch", gamma=0.99, gae_lambda=0.95, value_clip=0.2,
                   ent_coef=0.01, max_grad_norm=0.5, init_std=1.0, encoder=(512, 256, 128),
-                  normalize_inputs=False, mirror=False),
+                  layer_norm=False, normalize_inputs=False, mirror=False),
 }
 # fmt: on
 
@@ -120,12 +125,15 @@ class Normalizer(nn.Module):
 class Network(nn.Module):
     """An encoder f, from an observation to a latent z, and a head on z."""
 
-    def __init__(self, inputs: int, widths: tuple[int, ...], outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, args: Args) -> None:
+        def activation(width: int) -> nn.Module:
+            return nn.Sequential(nn.LayerNorm(width), nn.ELU()) if args.layer_norm else nn.ELU()
+
         super().__init__()
-        self.encoder = nn.Sequential(nn.Linear(inputs, widths[0]))
-        for before, width in zip(widths, widths[1:]):
-            self.encoder.extend([nn.ELU(), nn.Linear(before, width)])
-        self.hidden = nn.Sequential(nn.Linear(widths[-1], 128), nn.ELU())
+        self.encoder = nn.Sequential(nn.Linear(inputs, args.encoder[0]))
+        for before, width in zip(args.encoder, args.encoder[1:]):
+            self.encoder.extend([activation(before), nn.Linear(before, width)])
+        self.hidden = nn.Sequential(nn.Linear(args.encoder[-1], 128), activation(128))
         self.output = nn.Linear(128, outputs)
         self.output.weight.data *= 0.1  # the first actions and values are near 0
         self.output.bias.data.zero_()
@@ -140,68 +148,66 @@ class Agent(nn.Module):
     def __init__(self, obs: Tensors, num_actions: int, args: Args) -> None:
         super().__init__()
         widths = {name: x.shape[1] for name, x in obs.items()}
-        self.actor = Network(widths["actor"], args.encoder, num_actions)
-        self.critic = Network(widths["critic"], args.encoder, 1)
+        self.actor = Network(widths["actor"], num_actions, args)
+        self.critic = Network(widths["critic"], 1, args)
         self.log_std = nn.Parameter(torch.full((num_actions,), math.log(args.init_std)))
         self.normalize: Any = nn.ModuleDict({name: Normalizer(n) for name, n in widths.items()})
         self.return_scale = Normalizer(1)  # rewards are divided by its std, so values stay small
 
-    def forward(self, obs: Tensors) -> Tensor:
-        """The mean action, from raw observations. This is what runs on the robot."""
-        x = self.normalize["actor"](obs["actor"])
-        return self.actor.head(self.actor.encoder(x))
-
-    def encode(self, obs: Tensors) -> tuple[Tensor, Tensor]:
-        """The actor's latent and the critic's, from normalised observations."""
+    def policy(self, obs: Tensors) -> tuple[Tensor, Tensor]:
+        """The mean action and the actor's latent, from standardised observations."""
         x = obs["actor"]
-        return self.actor.encoder(x), self.critic.encoder(obs["critic"])
+        z = self.actor.encoder(x)
+        return self.actor.head(z), z
 
-    def value(self, x: Tensor) -> Tensor:
-        return self.critic.head(self.critic.encoder(self.normalize["critic"](x))).squeeze(-1)
+    def value(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The value and the critic's latent."""
+        z = self.critic.encoder(x)
+        return self.critic.head(z).squeeze(-1), z
 
-    def log_prob(self, mean: Tensor, action: Tensor) -> Tensor:
-        """Of a Gaussian, less the constant that cancels in PPO's ratio."""
-        return -0.5 * ((action - mean) * (-self.log_std).exp()).square().sum(-1) - self.log_std.sum()
+    def forward(self, obs: Tensors) -> Tensor:
+        """The mean action from raw observations, which is what runs on the robot."""
+        return self.policy({name: self.normalize[name](x) for name, x in obs.items()})[0]
+
+
+def log_prob(action: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
+    """Of a Gaussian, less the constant that cancels in PPO's ratio."""
+    return -0.5 * ((action - mean) * (-log_std).exp()).square().sum(-1) - log_std.sum()
+
+
+@torch.no_grad()
+def kl_divergence(old_mean: Tensor, old_log_std: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
+    variance = (2 * old_log_std).exp() + (old_mean - mean).square().mean(0)
+    return (log_std - old_log_std + variance / (2 * log_std).exp() / 2 - 0.5).sum()
 
 
 def gae(delta: Tensor, dones: Tensor, args: Args) -> Tensor:
     """Advantages, from temporal-difference errors [steps, envs]."""
     advantages = delta.clone()
-    carry = args.gamma * args.gae_lambda * (1 - dones)
     for t in reversed(range(len(delta) - 1)):
-        advantages[t] += carry[t] * advantages[t + 1]
+        advantages[t] += args.gamma * args.gae_lambda * (1 - dones[t]) * advantages[t + 1]
     return advantages
 
 
-def ppo_loss(agent: Agent, z_actor: Tensor, z_critic: Tensor, mb: Tensors, args: Args) -> Tensors:
-    log_ratio = agent.log_prob(agent.actor.head(z_actor), mb["action"]) - mb["log_prob"]
+def ppo_loss(mean: Tensor, log_std: Tensor, value: Tensor, mb: Tensors, args: Args) -> Tensors:
+    log_ratio = log_prob(mb["action"], mean, log_std) - mb["log_prob"]
     ratio = log_ratio.clamp(max=10).exp()  # a mirror image could overflow it
     clipped_ratio = ratio.clamp(1 - args.clip_coef, 1 + args.clip_coef)
     policy_loss = -torch.min(ratio * mb["advantage"], clipped_ratio * mb["advantage"]).mean()
-
-    value = agent.critic.head(z_critic).squeeze(-1)
     clipped = value.clamp(mb["value"] - args.value_clip, mb["value"] + args.value_clip)
     value_loss = torch.max((value - mb["return"]) ** 2, (clipped - mb["return"]) ** 2).mean()
-
-    entropy = (agent.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum()
-    return {
-        "loss": policy_loss + args.vf_coef * value_loss - args.ent_coef * entropy,
-        "losses/policy_loss": policy_loss,
-        "losses/value_loss": value_loss,
-        "losses/entropy": entropy,
-        "kl": (ratio - 1 - log_ratio).detach(),
-    }
+    entropy = (log_std + 0.5 * math.log(2 * math.pi * math.e)).sum()
+    loss = policy_loss + args.vf_coef * value_loss - args.ent_coef * entropy
+    return {"loss": loss, "policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
 
 
 def adapt_rate(optimizer: torch.optim.Optimizer, kl: Tensor, args: Args) -> None:
-    rate = optimizer.param_groups[0]["lr"]
-    kl = mean_over_ranks(kl).item()
-    if kl >= 2 * args.target_kl:
-        rate = max(rate / 1.5, 1e-5)
-    elif kl <= args.target_kl / 2:
-        rate = min(rate * 1.5, 1e-2)
+    """The rate stays a tensor, so that nothing waits for a GPU."""
+    kl = mean_over_ranks(kl)
+    factor = torch.where(kl > 2 * args.target_kl, 1 / 1.5, 1.0)
+    factor = torch.where(kl < args.target_kl / 2, 1.5, factor)
     for group in optimizer.param_groups:
-        group["lr"] = rate
+        group["lr"] = (group["lr"] * factor).clamp(1e-5, 1e-2)
 
 
 # VAE: rebuild the observation from a sample of the code, and keep the code near a standard normal.
@@ -227,7 +233,7 @@ class VAE(nn.Module):
         return error + self.kl_coef * kl
 
 
-def main(args: Args) -> Run:
+def main(args: Args) -> None:
     run = Run(args, __file__)  # the device, the folder, the budget and the logs
     device = run.device
     torch.manual_seed(hash((args.run.seed, run.rank)))
@@ -235,7 +241,9 @@ def main(args: Args) -> Run:
     obs = env.observe()
     torch.manual_seed(args.run.seed)  # the same weights in every process
     agent = Agent(obs, env.num_actions, args).to(device)
-    optimizer = torch.optim.Adam(agent.parameters(), args.learning_rate, fused=True)
+    matrices = [p for name, p in agent.named_parameters() if p.ndim == 2 and "output" not in name]
+    matrices = matrices if args.optimizer == "muon" else []
+    optimizer = Muon(agent.parameters(), matrices, args.learning_rate, run.dtype)
     discounted = torch.zeros(args.num_envs, device=device)  # each episode's return so far
     stateful: dict[str, Any] = {"agent": agent, "optimizer": optimizer, "discounted": discounted}
     # VAE: its heads learn with the same optimiser, and are saved with the rest.
@@ -244,25 +252,21 @@ def main(args: Args) -> Run:
     optimizer.add_param_group({"params": [p for p in srl.parameters() if p.requires_grad]})
     stateful["srl"] = srl
     generator = torch.Generator(device)
-    run.start(env, stateful)
+    run.start(env, stateful)  # which a checkpoint holds, and --resume loads
     obs = env.observe()
-    policy = run.compile(agent.forward)
-    encode = run.compile(agent.encode)
-    compute_loss = run.compile(ppo_loss)
+    policy, critic, losses = map(run.compile, (agent.policy, agent.value, ppo_loss))
 
     def buffer(*shape: int) -> Tensor:
         return torch.zeros(args.num_steps, args.num_envs, *shape, device=device)
 
-    observations = {name: buffer(x.shape[1]) for name, x in obs.items()}
-    finals = buffer(obs["critic"].shape[1])  # where each step led, before any reset
-    actions = buffer(env.num_actions)
-    log_probs = buffer()
+    observations = {name: buffer(x.shape[1]).to(run.dtype) for name, x in obs.items()}
+    finals = torch.zeros_like(observations["critic"])  # where each step led, before any reset
+    means = buffer(env.num_actions)
     rewards = buffer()
     terminated = buffer()
     truncated = buffer()
-    returns_so_far = buffer()
-    batch_size = args.num_steps * args.num_envs
-    copies = 2 if args.mirror and hasattr(env, "mirror") else 1
+    size = args.num_steps * args.num_envs
+    mirror = args.mirror and hasattr(env, "mirror")
 
     while not run.is_finished:
         torch.manual_seed(hash((args.run.seed, run.rank, run.iteration)))  # so resuming is exact
@@ -270,21 +274,24 @@ def main(args: Args) -> Run:
         generator.manual_seed(hash((args.run.seed, run.rank, run.iteration, 1)))
 
         # 1. Collect a rollout
+        log_std = agent.log_std.detach().clone()
+        noise = log_std.exp() * torch.randn_like(means)
         with run.acting():
             for t in range(args.num_steps):
                 for name, x in obs.items():
-                    observations[name][t] = x
+                    observations[name][t] = agent.normalize[name](x)
                 with run.autocast:
-                    mean = policy(obs)
-                actions[t] = mean + agent.log_std.exp() * torch.randn_like(mean)
-                log_probs[t] = agent.log_prob(mean, actions[t])
-                obs, rewards[t], terminated[t], truncated[t], finals[t] = env.step(actions[t])
+                    means[t], _ = policy({name: x[t] for name, x in observations.items()})
+                obs, rewards[t], terminated[t], truncated[t], final = env.step(means[t] + noise[t])
+                finals[t] = agent.normalize["critic"](final)
+        actions = means + noise
 
         # 2. Estimate advantages. A fall has no future; a time-out has that of its final state
         with torch.no_grad(), run.autocast:
-            values = agent.value(observations["critic"])
-            next_values = agent.value(finals)
+            values, _ = agent.value(observations["critic"])
+            next_values, _ = agent.value(finals)
         dones = torch.max(terminated, truncated)
+        returns_so_far = torch.zeros_like(rewards)
         for t in range(args.num_steps):
             returns_so_far[t] = args.gamma * discounted + rewards[t]
             discounted.copy_(returns_so_far[t] * (1 - dones[t]))
@@ -293,26 +300,26 @@ def main(args: Args) -> Run:
         delta = scaled_rewards + args.gamma * next_values * (1 - terminated) - values
         advantages = gae(delta, dones, args)
 
-        # 3. Flatten it. Mirror images follow as more rows, with their originals' advantages
-        raw = {name: x.flatten(0, 1) for name, x in (observations | {"action": actions}).items()}
-        if copies == 2:
-            raw = {name: torch.cat([x, env.mirror(name, x)]) for name, x in raw.items()}
-        batch = raw | {name: agent.normalize[name](raw[name]) for name in obs}
-        batch |= {name: batch[name].to(run.dtype) for name in ("actor", "critic")}
-        scalars = {"log_prob": log_probs, "value": values, "return": advantages + values}
+        # 3. Flatten it. Mirror images follow as more rows, and share their originals' scalars
+        batch = {name: x.flatten(0, 1) for name, x in (observations | {"action": actions}).items()}
+        if mirror:
+            batch = {name: torch.cat([x, env.mirror(name, x)]) for name, x in batch.items()}
+        scalars = {"value": values, "return": advantages + values}
         scalars["advantage"] = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-        batch |= {name: x.flatten().repeat(copies) for name, x in scalars.items()}
+        scalars["log_prob"] = log_prob(actions, means, log_std)
+        batch |= {name: x.flatten().repeat(1 + mirror) for name, x in scalars.items()}
 
-        # 4. Update
-        kls = []
+        # 4. Update. A minibatch has n samples as they happened, and then their mirror images
+        kls: list[Tensor] = []
         for _ in range(args.update_epochs):
-            for rows in torch.randperm(batch_size, device=device).tensor_split(args.num_minibatches):
-                n = len(rows)  # a minibatch has n samples as they happened, then their images
-                both = torch.cat([rows + copy * batch_size for copy in range(copies)])
+            for rows in torch.randperm(size, device=device).tensor_split(args.num_minibatches):
+                n = len(rows)
+                both = torch.cat([rows, rows + size]) if mirror else rows
                 mb = {name: x.index_select(0, both) for name, x in batch.items()}
                 with run.autocast:
-                    z_actor, z_critic = encode(mb)
-                    logs = compute_loss(agent, z_actor, z_critic, mb, args)
+                    mean, z_actor = policy(mb)
+                    value, z_critic = critic(mb["critic"])
+                    logs = losses(mean, agent.log_std, value, mb, args)
                     loss = logs.pop("loss")
                     # VAE: a minibatch is in random order, so its first k rows are a random share.
                     if args.srl_coef and run.iteration % args.srl_interval == 0:
@@ -320,28 +327,27 @@ def main(args: Args) -> Run:
                         z = z_actor if side == "actor" else z_critic
                         logs["srl/loss"] = srl(mb[side][:k], z[:k], generator)
                         loss = loss + args.srl_coef * logs["srl/loss"]
+                kl = kl_divergence(means.flatten(0, 1)[rows], log_std, mean[:n], agent.log_std)
+                if args.adapt_each == "minibatch" and kls:  # the first one's KL is 0
+                    adapt_rate(optimizer, kl, args)
+                kls.append(kl)
                 optimizer.zero_grad()
                 loss.backward()
                 run.share_gradients(optimizer)
-                norm = nn.utils.clip_grad_norm_(agent.parameters(), args.max_grad_norm, foreach=True)
+                norm = nn.utils.clip_grad_norm_(agent.parameters(), args.max_grad_norm)
                 optimizer.step()
-                kls.append(logs.pop("kl")[:n].mean())
-                run.log(logs | {"losses/approx_kl": kls[-1], "losses/grad_norm": norm})
-        adapt_rate(optimizer, torch.stack(kls).mean(), args)
+                run.log(logs | {"approx_kl": kl, "grad_norm": norm})
+        if args.adapt_each == "iteration":
+            adapt_rate(optimizer, torch.stack(kls).mean(), args)
 
-        # 5. Move the normalisers, then log and save
+        # 5. Move the normalisers by the last minibatch, then log and save
         if args.normalize_inputs:
-            for name in obs:
-                agent.normalize[name].update(raw[name])
-        if run.iteration % 20 == 0:
-            with torch.no_grad():
-                seen = {name: batch[name][:batch_size].float() for name in obs}
-                z_actor, z_critic = (z.unflatten(0, rewards.shape) for z in agent.encode(seen))
-            run.log(diagnose(z_actor, z_critic, observations["critic"]))
-        rate = torch.tensor(optimizer.param_groups[0]["lr"], device=device)
-        run.log({"losses/first_kl": kls[0], "charts/learning_rate": rate})
+            for name, normalizer in agent.normalize.items():
+                normalizer.update(mb[name] * normalizer.std + normalizer.mean)
+        run.log_episodes(rewards, terminated, dones)
+        run.log_latents(agent, observations)
+        run.log({"first_kl": kls[0], "charts/learning_rate": optimizer.param_groups[0]["lr"]})
         run.end_iteration()
-    return run
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ def main(root: Path) -> None:
     versions = [split(git("show", f"{commit}:ppo.py"))[1] for commit in commits]
     if last_sync.exists():
         versions.insert(1, split(last_sync.read_text("utf-8"))[1])
-    for path in sorted(root.glob("ppo_*.py")):
+    for path in [*sorted(root.glob("ppo_*.py")), *sorted(root.glob("examples/ppo_*.py"))]:
         docstring, body = split(path.read_text("utf-8"))
         for old in (*versions[:2], new, *versions[2:]):
             if (added := blocks(old, body)) is not None:

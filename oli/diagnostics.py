@@ -32,13 +32,13 @@ def probe_r2(z: Tensor, target: Tensor) -> Tensor:
 
 
 def diagnose(z_actor: Tensor, z_critic: Tensor, critic_obs: Tensor) -> dict[str, Tensor]:
-    """Each is [steps, envs, width]. The critic's observation starts with the root's velocity."""
+    """`critic_obs` [steps, envs, width] starts with the root's velocity. The latents are flat."""
     if not (z_actor.isfinite().all() and z_critic.isfinite().all()):
         return {}
     return {
-        "srl/effective_rank": effective_rank(z_actor.flatten(0, 1)),
-        "srl/value_effective_rank": effective_rank(z_critic.flatten(0, 1)),
-        "srl/spread": spread(z_actor.flatten(0, 1)),
-        "srl/value_spread": spread(z_critic.flatten(0, 1)),
-        "srl/probe_r2": probe_r2(z_actor, critic_obs[..., :3]),
+        "srl/effective_rank": effective_rank(z_actor),
+        "srl/value_effective_rank": effective_rank(z_critic),
+        "srl/spread": spread(z_actor),
+        "srl/value_spread": spread(z_critic),
+        "srl/probe_r2": probe_r2(z_actor.unflatten(0, critic_obs.shape[:2]), critic_obs[..., :3]),
     }

@@ -15,6 +15,7 @@ from tqdm import tqdm
 from oli import InputError
 
 BAR = "{percentage:3.0f}%|{bar:10}| {elapsed}<{remaining}{postfix}"
+POSTFIX = "{:,} steps, return {:.1f}, length {:.0f}, {:,.0f} steps/s"
 
 
 def check_tracking(track: bool) -> None:
@@ -66,10 +67,8 @@ class Display:
         if self.tracker:
             self.tracker.log(metrics, step=step)
         if "charts/episodic_return" in metrics:
-            self.bar.postfix = f"{step:,} steps, return {metrics['charts/episodic_return']:.1f}, "
-            if "charts/episodic_length" in metrics:
-                self.bar.postfix += f"length {metrics['charts/episodic_length']:.0f}, "
-            self.bar.postfix += f"{metrics['charts/SPS']:,.0f} steps/s"
+            shown = (metrics[f"charts/{x}"] for x in ("episodic_return", "episodic_length", "SPS"))
+            self.bar.postfix = POSTFIX.format(step, *shown)
         with self.terminal():
             self.bar.update(min(progress, 1) - self.bar.n)
 

@@ -34,7 +34,6 @@ PER_EPISODE = shaping.MEMORY | {  # what starts each episode at zero, and its sh
     "torque": (JOINTS,),
     "acceleration": (JOINTS,),
     "steps": (),
-    "episode_return": (),
 }
 
 
@@ -59,7 +58,6 @@ class Env:
     last_action: Tensor
     earlier_action: Tensor
     steps: Tensor
-    episode_return: Tensor
 
     def start_episodes(self, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Set a first command where `mask`. Returns a first qpos and qvel for every robot."""
@@ -78,7 +76,7 @@ class Env:
     def __init__(
         self, args: Settings, num_envs: int, make_sim: Callable[..., Sim], device: torch.device
     ) -> None:
-        """`device` is the learner's. The task runs on the simulator's. Call `reset` next."""
+        """`device` is the learner's. The task runs on the simulator's. Call `start` next."""
         check_names("--rewards", args.rewards, self.rewards)
         check_names("--curriculum", args.curriculum, self.rewards)
         check_names("--critic", args.critic, self.observations)
@@ -137,6 +135,8 @@ class Env:
 
     def control(self, action: Tensor) -> Step:
         """One step under the controller's action [envs, 31]."""
+        if self.args.push:
+            self.push()
         self.simulate(action.nan_to_num().clamp(-MAX_ACTION, MAX_ACTION))
         terminated = self.has_fallen() | self.diverged
         truncated = self.is_out_of_time()
@@ -145,14 +145,21 @@ class Env:
         # The sum is never negative, as in LimX's training, or it would pay to fall at once
         terms = torch.stack([self.rewards[name](self) for name in self.terms], dim=1)
         reward = (terms @ self.reward_weights()).relu() * self.dt - self.args.fall_cost * terminated
-        self.episode_return = self.episode_return + reward
         self.log.add(self, terms, done, terminated)
 
         self.update_command()
         final = self.layouts["critic"].read(self)
-        self.reset(done)
+        some_are_done = self.some_are(done)
+        if some_are_done:
+            self.reset(done)
+        self.add_frame(done)
         outcome = torch.stack([reward, terminated, truncated]).to(self.learner_device)
-        return self.observe(), outcome[0], outcome[1], outcome[2], final.to(self.learner_device)
+        obs = self.observe(None if some_are_done else final)
+        return obs, outcome[0], outcome[1], outcome[2], final.to(self.learner_device)
+
+    def some_are(self, mask: Tensor) -> bool:
+        """To ask would stall a GPU, so there the answer is always yes."""
+        return self.device.type != "cpu" or bool(mask.any())
 
     def simulate(self, action: Tensor) -> None:
         """Step the physics, and keep what the rewards need of that step."""
@@ -181,17 +188,24 @@ class Env:
     def reward_weights(self) -> Tensor:
         return self.weights * (self.age / self.curriculum).clamp(max=1) ** 2
 
+    def push(self) -> None:
+        pushed = self.uniform(0, PUSH_SECONDS) < self.dt
+        qvel = self.state.qvel.clone()
+        qvel[:, :2] += self.uniform(-self.args.push, self.args.push, 2)
+        self.sim.set_state(pushed, self.state.qpos, qvel)
+
+    def start(self) -> None:
+        self.reset(self.everywhere)
+        self.add_frame(self.everywhere)
+
     def reset(self, mask: Tensor) -> None:
-        """Start new episodes where `mask`, push a few of the others, and read all the sensors."""
+        """Start new episodes where `mask`."""
         qpos, qvel = self.start_episodes(mask)
         qpos = choose(mask, qpos, self.state.qpos)
         qvel = choose(mask, qvel, self.state.qvel)
-        pushed = (self.uniform(0, PUSH_SECONDS) < self.dt) & ~mask
-        qvel[:, :2] += self.uniform(-self.args.push, self.args.push, 2) * pushed[:, None]
-        self.set_state(mask | pushed, qpos, qvel)
+        self.set_state(mask, qpos, qvel)
         for name in PER_EPISODE:
             setattr(self, name, choose(mask, 0.0, getattr(self, name)))
-        self.add_frame(mask)
 
     def set_state(self, mask: Tensor, qpos: Tensor, qvel: Tensor) -> None:
         """Outside `mask`, qpos and qvel must be the simulator's own."""
@@ -209,9 +223,10 @@ class Env:
         older = choose(is_first, frame[:, None], older)
         self.frames = torch.cat([frame, older.flatten(1)], dim=1)
 
-    def observe(self) -> Tensors:
+    def observe(self, critic: Tensor | None = None) -> Tensors:
         """Only the actor's observation comes through the noisy frames."""
-        obs = {group: self.layouts[group].read(self) for group in ("critic", "privileged")}
+        obs = {"critic": self.layouts["critic"].read(self) if critic is None else critic}
+        obs["privileged"] = self.layouts["privileged"].read(self)
         obs["actor"] = self.interface.observation(self.frames)
         return {group: x.to(self.learner_device) for group, x in obs.items()}
 

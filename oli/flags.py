@@ -7,7 +7,6 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_type_hints
 
-import torch
 import tyro
 
 from oli import InputError
@@ -85,7 +84,7 @@ def stored_flags(given: Any, known: dict[str, Any]) -> dict[str, Any]:
 
 
 def parse_args(cls: type[Args], presets: dict[str, dict], argv: list[str] | None = None) -> Args:
-    """`cls` is a dataclass with the fields `env` and `run`.
+    """`cls` is a dataclass with the fields `env` and `run`. Its `check` may raise ValueError.
 
     A first pass finds the defaults: a resumed run's flags, or else the `presets` "default", then
     the task's, then the preset's. A second pass lays `argv` over them.
@@ -122,14 +121,19 @@ def parse_args(cls: type[Args], presets: dict[str, dict], argv: list[str] | None
             raise InputError(f"{as_typed(name, asked)}: {problem}")
     for group in (args, args.env, args.run):
         check_limits(group)
-        if hasattr(group, "check"):
-            group.check()
+        try:
+            if hasattr(group, "check"):
+                group.check()
+        except ValueError as error:
+            raise InputError(str(error)) from None
     return args
 
 
 @contextmanager
 def one_line_errors() -> Iterator[None]:
     """End the program without a traceback on what the user can put right."""
+    import torch  # which `oli plot` need not wait for
+
     try:
         yield
     except (InputError, OSError) as error:

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import zipfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from oli import InputError
 FORMAT = 2
 KEPT = "policies"  # the folder of earlier policies, each named after its step
 RESUMED = "resumed"  # that of whole copies of the run, as each resume found it
+LOCKS = ExitStack()  # that this process holds
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -86,17 +88,19 @@ def has_learnt(folder: Path) -> bool:
     return (folder / "checkpoint.pt").exists() or (folder / "policy.onnx").exists()
 
 
-def lock(folder: Path) -> filelock.BaseFileLock:
+def lock(folder: Path) -> None:
     """The system releases it when its process ends, in whichever way."""
-    held = filelock.FileLock(folder / ".lock")
     try:
-        held.acquire(blocking=False)
+        LOCKS.enter_context(filelock.FileLock(folder / ".lock", blocking=False))
     except filelock.Timeout:
         raise InputError(f"{folder}: another process is training in it; stop that first") from None
-    return held
 
 
-def claim(folder: Path) -> filelock.BaseFileLock:
+def unlock() -> None:
+    LOCKS.close()
+
+
+def claim(folder: Path) -> None:
     """For a new run. It may take the place of one that ended before its first save."""
 
     def check() -> None:
@@ -109,11 +113,10 @@ def claim(folder: Path) -> filelock.BaseFileLock:
 
     folder.mkdir(parents=True, exist_ok=True)
     check()  # before the lock leaves its file among the user's
-    held = lock(folder)
+    lock(folder)
     check()
     for file in [*folder.glob("events.out.tfevents.*"), *folder.glob("clips.npz")]:
         file.unlink()
-    return held
 
 
 def is_run(folder: Path) -> bool:

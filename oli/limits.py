@@ -21,7 +21,6 @@ Finite = Annotated[T, Limit(-LARGEST, LARGEST, "finite")]
 Positive = Annotated[T, Limit(TINY, LARGEST, "more than 0, and finite")]
 NonNegative = Annotated[T, Limit(0, LARGEST, "0 or more, and finite")]
 Fraction = Annotated[T, Limit(0, 1)]
-Share = Annotated[T, Limit(TINY, 1, "more than 0, and 1 at most")]
 
 
 def as_typed(name: str, value: Any) -> str:

@@ -17,9 +17,13 @@ from torch import Tensor, nn
 
 from oli import InputError, devices, folder
 from oli.devices import mean_over_ranks
+from oli.diagnostics import diagnose
 from oli.display import Display, check_tracking
 from oli.flags import flatten
+from oli.metrics import episode_totals
 from oli.store import Store
+
+EPISODE_TAGS = [f"charts/{x}" for x in ("episodes", "episodic_return", "episodic_length", "completed")]
 
 
 class Run:
@@ -51,9 +55,10 @@ class Run:
         name = f"{self.flags.get('task', 'run')}_{self.args.exp_name or self.script.stem}"
         name += f"_{self.args.seed}_{time.strftime('%m%d_%H%M')}_{os.getpid()}"
         self.folder = Path(self.args.run_dir or Path("runs", name.replace(os.sep, "_")))
+        folder.unlock()  # a run of this process may have ended in an error
         self.is_resumed = bool(self.args.resume) and folder.has_learnt(self.folder)
         if self.is_resumed and self.rank == 0:
-            self.lock = folder.lock(self.folder)
+            folder.lock(self.folder)
         if self.ranks > 1:
             dist.init_process_group("nccl" if self.device.type == "cuda" else "gloo")
 
@@ -61,14 +66,16 @@ class Run:
         self.global_step = 0
         self.earlier_seconds = 0.0
         self.logs: dict[str, list[Tensor]] = defaultdict(list)
+        self.episodes = torch.zeros(2, args.num_envs, device=self.device)  # returns and lengths
         self.is_finished = False
         self.is_signalled = False
+        self.handlers: dict[int, Any] = {}  # the signals' own, for when the run has ended
 
     def start(self, env: Any, stateful: dict[str, Any]) -> None:
         """Make the folder, or load `stateful` and `env` from the checkpoint."""
         self.env = env
         info = {"precision": self.precision, "ranks": self.ranks, "args": self.flags}
-        self.store = Store(self.folder, self.script, info, env, stateful)
+        self.store = Store(self.folder, self.script, info, env, stateful | {"episodes": self.episodes})
         if self.is_resumed:
             self.iteration, self.global_step, self.earlier_seconds = self.store.load()
         if self.global_step >= (self.args.total_timesteps or math.inf):
@@ -81,19 +88,22 @@ class Run:
             number = getattr(signal, name, None)
             under_nohup = name == "SIGHUP" and number and signal.getsignal(number) == signal.SIG_IGN
             if number and not under_nohup:  # finish the iteration, then save
-                signal.signal(number, lambda *_: setattr(self, "is_signalled", True))
+                self.handlers[number] = signal.signal(number, self.on_signal)
 
         if self.rank == 0:
             if self.is_resumed:
                 folder.keep_a_copy(self.folder, self.global_step)
                 self.store.save_description()
             else:
-                self.lock = folder.claim(self.folder)
+                folder.claim(self.folder)
                 self.store.save_start()
             self.display = Display(self.folder, self.flags, self.global_step, self.title())
         self.first_step = self.global_step
         self.first_time = time.monotonic()
         self.last_save = self.first_time
+
+    def on_signal(self, *_: Any) -> None:
+        self.is_signalled = True
 
     def title(self) -> str:
         limits = []
@@ -127,9 +137,22 @@ class Run:
             nn.utils.vector_to_parameters(mean, grads)
 
     def log(self, values: dict[str, Tensor]) -> None:
-        """Each name gets a curve of its mean per iteration."""
+        """Each gets a curve of its mean per iteration, under losses/ unless it names a group."""
         for name, x in values.items():
-            self.logs[name].append(x.detach().clone())  # a CUDA graph reuses its outputs
+            tag = name if "/" in name else f"losses/{name}"
+            self.logs[tag].append(x.detach().clone())  # a CUDA graph reuses its outputs
+
+    def log_episodes(self, rewards: Tensor, terminated: Tensor, dones: Tensor) -> None:
+        self.log(dict(zip(EPISODE_TAGS, episode_totals(self.episodes, rewards, terminated, dones))))
+
+    def log_latents(self, agent: Any, observations: dict[str, Tensor]) -> None:
+        """Now and then, what the latents of these observations [steps, envs, width] hold."""
+        if self.iteration % 20 == 0:
+            flat = {name: x.flatten(0, 1).float() for name, x in observations.items()}
+            with torch.no_grad():
+                _, z_actor = agent.policy(flat)
+                _, z_critic = agent.value(flat["critic"])
+            self.log(diagnose(z_actor, z_critic, observations["critic"].float()))
 
     def end_iteration(self) -> None:
         """Log, save when it is due, and set `is_finished`."""
@@ -149,6 +172,9 @@ class Run:
         metrics = dict(zip(means, mean_over_ranks(torch.stack(list(means.values()))).tolist()))
         self.logs.clear()
         self.is_finished = metrics.pop("stop") > 0
+        episodes = metrics.pop(EPISODE_TAGS[0], 0)
+        totals = {tag: metrics.pop(tag, 0) for tag in EPISODE_TAGS[1:]}
+        metrics |= {tag: total / episodes for tag, total in totals.items() if episodes}
         if not math.isfinite(metrics.get("losses/grad_norm", 0)):
             problem = f"a gradient was not finite in iteration {self.iteration}"
             raise InputError(f"{problem}; what was last saved is in {self.folder}")
@@ -169,9 +195,12 @@ class Run:
     def close(self) -> None:
         if self.rank == 0:
             self.display.close()
-            self.lock.release()
+            folder.unlock()
             name = shlex.quote(str(self.folder))
             line = f"{self.global_step:,} steps are saved in {name}, which --resume can extend."
-            self.display.say(line + ("" if "no_policy" in self.store.info else f" Next: oli play {name}"))
+            line += "" if "no_policy" in self.store.info else f" Next: oli play {name}"
+            self.display.say(line)
+        for number, handler in self.handlers.items():
+            signal.signal(number, handler)
         if self.ranks > 1:
             dist.destroy_process_group()

@@ -23,6 +23,12 @@ def identity(flags: dict[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps({name: x for name, x in flags.items() if name not in MAY_CHANGE}))
 
 
+def from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    env = checkpoint["env"]
+    episodes = torch.stack([env.pop("episode_return"), env["steps"]])
+    return checkpoint | {"discounted": checkpoint["progress"][3], "episodes": episodes}
+
+
 class Store:
     """`stateful` is what a checkpoint holds: tensors, and things with a state_dict."""
 
@@ -49,8 +55,8 @@ class Store:
                 raise InputError(f"--resume {self.folder}: {problem}{remedy}")
 
         checkpoint = read_checkpoint(self.folder)
-        if len(checkpoint["progress"]) == 4:  # format 1
-            checkpoint["discounted"] = checkpoint["progress"][3]
+        if len(checkpoint["progress"]) == 4:
+            checkpoint = from_format_1(checkpoint)
         foreign = InputError(
             f"{self.folder / 'checkpoint.pt'} is not that of the run that args.json describes;"
             " restore a copy of each"

@@ -12,6 +12,7 @@ VERBS = {
     "eval": ("oli_tools.evaluate:evaluate", "measure falls, tracking errors and smoothness"),
     "export": ("oli_tools.export:export", "write the folder that LimX's controller reads"),
     "retarget": ("oli_tools.retarget:retarget", "turn motion files into clips for Oli"),
+    "compare": ("oli_tools.compare:compare", "score experiments side by side, over seeds"),
     "plot": ("oli_tools.plot:plot", "draw training curves, with a band over seeds"),
 }
 STYLE = (tyro.conf.PositionalMetavarFromFieldName, tyro.conf.DisallowNone, tyro.conf.FlagCreatePairsOff)

@@ -64,8 +64,8 @@ def columns(frame: dict[str, int], source: list[str], target: list[str], history
     return np.array(index, dtype=np.int64)
 
 
-def reorder(model: onnx.ModelProto, layout: dict[str, Any], old: list[str], new: list[str]) -> onnx.ModelProto:
-    """The same policy as `obs` [1, n] -> `actions` [1, 31], for a caller whose joints are in the `new` order."""
+def reorder(model: onnx.ModelProto, layout: dict[str, Any], old: list[str], new: list[str], rows: int | str = 1) -> onnx.ModelProto:
+    """The same policy as `obs` [rows, n] -> `actions` [rows, 31], with the joints in the `new` order."""
     model = onnx.compose.add_prefix(model, "_")  # a copy, in which our names are free
     del model.metadata_props[:]  # its checksum no longer holds
     graph, helper = model.graph, onnx.helper
@@ -73,6 +73,6 @@ def reorder(model: onnx.ModelProto, layout: dict[str, Any], old: list[str], new:
     graph.initializer.extend([onnx.numpy_helper.from_array(inputs, "in"), onnx.numpy_helper.from_array(outputs, "out")])
     graph.node.insert(0, helper.make_node("Gather", ["obs", "in"], [graph.input[0].name], axis=1))
     graph.node.append(helper.make_node("Gather", [graph.output[0].name, "out"], ["actions"], axis=1))
-    graph.input[0].CopyFrom(helper.make_tensor_value_info("obs", onnx.TensorProto.FLOAT, [1, len(inputs)]))
-    graph.output[0].CopyFrom(helper.make_tensor_value_info("actions", onnx.TensorProto.FLOAT, [1, 31]))
+    graph.input[0].CopyFrom(helper.make_tensor_value_info("obs", onnx.TensorProto.FLOAT, [rows, len(inputs)]))
+    graph.output[0].CopyFrom(helper.make_tensor_value_info("actions", onnx.TensorProto.FLOAT, [rows, 31]))
     return model

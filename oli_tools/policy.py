@@ -60,10 +60,12 @@ class Policy:
         return onnxruntime.InferenceSession(self.model.SerializeToString(), options)
 
     def __call__(self, frames: np.ndarray, *hidden: np.ndarray) -> np.ndarray:
-        """Actions [envs, 31], from inputs [envs, n]. A controller's graph takes one row at a time."""
-        names = [x.name for x in self.model.graph.input]
-        rows = zip(*(x[:, None] for x in (frames, *hidden)))
-        return np.concatenate([self.session.run(None, dict(zip(names, row)))[0] for row in rows])
+        """Actions [envs, 31], from inputs [envs, n]. A controller's graph takes a row at a time."""
+        inputs = self.model.graph.input
+        calls = 1 if inputs[0].type.tensor_type.shape.dim[0].dim_param else len(frames)
+        names = [x.name for x in inputs]
+        parts = zip(*(np.split(x, calls) for x in (frames, *hidden)))
+        return np.concatenate([self.session.run(None, dict(zip(names, x)))[0] for x in parts])
 
 
 def check_layout(folder: Path, taken: dict[str, Any], giver: str, given: dict[str, Any]) -> None:
@@ -144,7 +146,8 @@ def read_graph(file: Path, task: str, rate: int, joints: list[str]) -> Policy:
             raise ValueError
         shown = [x for x in model.graph.input if x.name not in HIDDEN]
         sizes = [[last_size(x) for x in xs] for xs in (shown, model.graph.output)]
-        policy = Policy(task, rate, controller.reorder(model, inputs, joints, robot.JOINTS), {})
+        rows = shown[0].type.tensor_type.shape.dim[0].dim_param or 1
+        policy = Policy(task, rate, controller.reorder(model, inputs, joints, robot.JOINTS, rows), {})
         fits = sizes in ([[width], [31]], [[width], [0]])  # 0 is a size that the graph leaves open
         zeros = [np.zeros((1, last_size(x)), np.float32) for x in model.graph.input]
         finite = fits and np.isfinite(policy(*zeros)).all()

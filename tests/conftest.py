@@ -1,9 +1,9 @@
 import os
-import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
+from training import train
 
 from oli import robot
 from oli.sim import is_installed
@@ -38,15 +38,18 @@ def head_clips(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_runs(tmp_path_factory, head_clips, sim_name):
     """A run of two tiny iterations for each task. Copy one before changing it."""
-    import ppo
-
-    runs, handlers = {}, {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    for task, clips in (("velocity", []), ("mimic", ["--motions", str(head_clips), "--motion-fps", "50"])):
-        flags = f"--task {task} --sim {sim_name} --num-envs 4 --num-steps 4 --total-timesteps 32 --encoder 16".split()
-        runs[task] = ppo.train(ppo.parse_args([*flags, *clips, "--run-dir", str(tmp_path_factory.mktemp(task))]))
-    for number, handler in handlers.items():
-        signal.signal(number, handler)
+    runs = {}
+    for task, clips in (("velocity", ""), ("mimic", f"--motions {head_clips} --motion-fps 50")):
+        sizes = f"--sim {sim_name} --num-envs 4 --num-steps 4 --total-timesteps 32 --encoder 16"
+        sizes += " --num-minibatches 2"
+        folder = tmp_path_factory.mktemp(task)
+        runs[task] = train("ppo", folder, f"--task {task} {clips}", sizes=sizes).folder
     return runs
+
+
+@pytest.fixture
+def task_flags(head_clips):
+    return {"velocity": "", "mimic": f"--task mimic --motions {head_clips} --motion-fps 50"}
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The two tasks: rewards by hand, inputs, resets, mirrors, and faults that must stay in one world."""
+"""The two tasks: rewards by hand, inputs, resets, mirrors, and faults that must stay in one environment."""
 
 import math
 from dataclasses import replace
@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
+from training import settings
 
 import oli_envs
 from oli import robot
 from oli.kinematics import Kinematics, level
+from oli.metrics import episode_totals
 from oli.motions import Clip
+from oli.motors import MAX_ACTION
 from oli.reference import BIN, Reference
 from oli.sim import make_sim
 
@@ -24,38 +27,45 @@ EVERY = pytest.mark.parametrize(("task", "preset"), [(t, p) for t in ("velocity"
 class Scripted:
     """A simulator that goes to whichever state the test puts in it."""
 
-    def __init__(self, worlds, *_):
-        self.worlds, self.device = worlds, CPU
+    def __init__(self, dynamics, *_):
+        self.device = CPU
 
     def set_state(self, mask, qpos, qvel):
-        self.qpos, self.qvel = qpos.clone(), qvel.clone()
+        self.qpos = torch.where(mask[:, None], qpos, getattr(self, "qpos", qpos))
+        self.qvel = torch.where(mask[:, None], qvel, getattr(self, "qvel", qvel))
 
     def step(self, target):
         self.target = target
-        return self.qpos, self.qvel
+        return self.qpos.clone(), self.qvel.clone()
 
 
-def make(task="velocity", preset="quick", worlds=1, sim=None, clips=None, **changes):
+def make(task="velocity", preset="quick", envs=1, sim=None, clips=None, flags="", **changes):
     torch.manual_seed(0)
-    settings = replace(oli_envs.PRESETS[preset, task], **{"noise": 0, "push": 0, "delay": (0, 0)} | changes)
-    arguments = settings, worlds, sim or partial(make_sim, "mujoco"), CPU
+    calm = {"noise": 0, "push": 0, "delay": (0, 0)}
+    args = replace(settings(task, preset, flags), **calm | changes)
+    arguments = args, envs, sim or partial(make_sim, "mujoco"), CPU
     if task == "velocity":
         return oli_envs.Velocity(*arguments)
     return oli_envs.Mimic(*arguments, clips=clips or [Clip("stand", 50, np.tile(STANDING, (500, 1)))])
 
 
 def place(env, qpos, qvel):
-    env.qpos, env.qvel = (torch.tensor(np.array(x), dtype=torch.float32).view(env.num_envs, -1) for x in (qpos, qvel))
-    env.sim.set_state(env.steps >= 0, env.qpos, env.qvel)
-    env.restart(env.steps < 0)
+    state = (torch.tensor(np.array(x)).float().view(env.num_envs, -1) for x in (qpos, qvel))
+    env.set_state(env.everywhere, *state)
+    env.add_frame(~env.everywhere)
 
 
-def step_terms(env, action):
+def step(env, action=None):
+    obs, *rest = env.step(torch.zeros(env.num_envs, env.num_actions) if action is None else action)
+    return obs, dict(zip(("reward", "terminated", "truncated", "final"), rest))
+
+
+def step_terms(env, action=None):
     """One step's reward, and each term before its weight."""
-    _, step = env.step(action[None])
-    terms = dict(zip(env.terms, env.totals["terms"].tolist()))
+    _, result = step(env, None if action is None else action[None])
+    terms = dict(zip(env.terms, env.log.totals["terms"].tolist()))
     env.metrics()
-    return step["reward"].item(), terms
+    return result["reward"].item(), terms
 
 
 def per_joint(**values):
@@ -104,7 +114,7 @@ def test_table_1_by_hand():
     env = make("velocity", "paper", sim=Scripted)
     reward, terms = strained(env)
     assert terms == pytest.approx({name: value for name, (_, value) in table.items()}, rel=1e-4)
-    assert dict(zip(env.terms, env.term_weights().tolist())) == pytest.approx({k: w for k, (w, _) in table.items()})
+    assert dict(zip(env.terms, env.reward_weights().tolist())) == pytest.approx({k: w for k, (w, _) in table.items()})
     assert sum(weight * value for weight, value in table.values()) < 0 == reward  # clipped
 
 
@@ -124,7 +134,7 @@ def test_table_3_by_hand():
     env = make("mimic", "paper", sim=Scripted)
     reward, terms = strained(env)
     assert terms == pytest.approx({name: value for name, (_, value) in table.items()}, rel=1e-4)
-    assert dict(zip(env.terms, env.term_weights().tolist())) == pytest.approx({k: w for k, (w, _) in table.items()})
+    assert dict(zip(env.terms, env.reward_weights().tolist())) == pytest.approx({k: w for k, (w, _) in table.items()})
     assert reward == pytest.approx(0.01 * sum(weight * value for weight, value in table.values()), rel=1e-4)
 
 
@@ -133,13 +143,13 @@ LEG, HIPS = 0.1774 + 0.1976 + 0.385, 2 * (0.1283 + 0.0016596)  # from hip roll t
 
 
 def test_the_shaping_of_walking_by_hand():
-    env = make(sim=Scripted)
+    env = make(sim=Scripted, flags="--clock")
     place(env, STRAIGHT, np.zeros(37))
     env.command, roll = torch.tensor([[0.5, 0.0, 1.0]]), 0.2
     env.sim.qpos[0, 2], env.sim.qpos[0, 7 + J("left_hip_roll")] = 0.9, -roll  # the left foot swings in, and stays flat
     env.sim.qpos[0, 7 + J("left_ankle_roll")] = roll
     env.sim.qpos[0, 0] += 0.01
-    _, terms = step_terms(env, torch.zeros(12))
+    _, terms = step_terms(env)
     lift, gap = LEG * (1 - math.cos(roll)), HIPS - LEG * math.sin(roll)
     expected = {
         "mean_velocity": math.exp(-((0.2 * 0.5) ** 2) / 0.4**2),  # a step takes in a fifth of the error
@@ -152,29 +162,28 @@ def test_the_shaping_of_walking_by_hand():
         "tilt": 0,
     }
     assert {name: terms[name] for name in expected} == pytest.approx(expected, abs=1e-4)
-    signs = [np.sign(step_terms(env, torch.zeros(12))[1]["gait"]) for _ in range(40)]
+    signs = [np.sign(step_terms(env)[1]["gait"]) for _ in range(40)]
     assert signs[:10] == [1] * 10 and signs[11:26] == [-1] * 15 and signs[27:] == [1] * 13  # 0.64 s a stride
 
     env.sim.qpos[0, 3:7] = torch.tensor([math.cos(0.15), math.sin(0.15), 0, 0])
-    assert step_terms(env, torch.zeros(12))[1]["tilt"] == pytest.approx(math.sin(0.3) ** 2)
+    assert step_terms(env)[1]["tilt"] == pytest.approx(math.sin(0.3) ** 2)
 
 
 def test_a_foot_earns_no_more_by_rising_before_its_time():
-    env = make(sim=Scripted)
+    env = make(sim=Scripted, flags="--clock")
     place(env, STRAIGHT, np.zeros(37))
     env.command, env.sim.qpos[0, 7 + J("left_knee")] = torch.ones(1, 3), 1.5
-    earned = [step_terms(env, torch.zeros(12))[1]["gait"] for _ in range(20)]
+    earned = [step_terms(env)[1]["gait"] for _ in range(20)]
     beats = np.sin(np.pi / 4 + 2 * np.pi * np.arange(1, 21) / 32)  # the clock starts an eighth of a stride in
     assert earned[:11] == pytest.approx(np.minimum(1.5 * beats[:11], 1), abs=1e-3) and earned[13:] == [-1] * 7
 
 
-def test_ramped_terms_grow_as_the_square_of_the_time():
-    assert all(task.ramps.keys() <= task.weights.keys() for task in (oli_envs.Velocity, oli_envs.Mimic))
-    env = make(sim=Scripted)
+def test_a_curriculum_grows_as_the_square_of_the_time():
+    env = make(sim=Scripted, flags="--rewards tilt -0.28 alive 6 --curriculum tilt 520")
     for age, share in ((0, 0), (260, 0.25), (520, 1), (1000, 1)):
         env.age = torch.tensor(age + 0.02)
-        weights = dict(zip(env.terms, env.term_weights().tolist()))
-        assert (weights["action_smoothness"], weights["gait"]) == pytest.approx((-0.28 * share, 6), abs=1e-4)
+        weights = dict(zip(env.terms, env.reward_weights().tolist()))
+        assert (weights["tilt"], weights["alive"]) == pytest.approx((-0.28 * share, 6), abs=1e-4)
 
 
 def test_the_shaping_of_imitation_by_hand():
@@ -205,15 +214,15 @@ def test_the_shaping_of_imitation_by_hand():
 
 
 @pytest.mark.parametrize(("task", "widths"), [("velocity", [510, 167, 3]), ("mimic", [168, 252, 9])])
-def test_the_paper_preset_has_the_papers_inputs_and_no_aid(task, widths):
+def test_the_paper_preset_has_the_papers_observations(task, widths):
     env = make(task, "paper", sim=Scripted)
     assert [env.observe()[name].shape[1] for name in ("actor", "critic", "privileged")] == widths
-    assert (env.settings.rate, env.num_actions, env.aids) == (100, 31, False)
-    assert env.proprioceptive.nonzero()[:, 0].tolist() == list(range(3, 3 + widths[0] // env.history))
+    assert (env.args.control_rate, env.num_actions) == (100, 31)
+    assert env.proprioceptive.nonzero()[:, 0].tolist() == list(range(3, 3 + widths[0] // env.num_frames))
 
 
 def test_commands_span_the_papers_ranges_and_last_ten_seconds():
-    env = make(preset="paper", worlds=1000, sim=Scripted)
+    env = make(preset="paper", envs=1000, sim=Scripted)
     np.testing.assert_allclose(env.command.aminmax(dim=0), [(-0.5, -0.3, -1), (1, 0.3, 1)], atol=0.02)
     env.steps += 998
     before = env.command
@@ -237,39 +246,45 @@ def test_the_first_frame_by_hand():
 
 
 def test_noise_is_limxs_and_spares_the_critic():
-    env = make(preset="paper", worlds=2000, sim=Scripted, noise=1)
+    env = make(preset="paper", envs=2000, sim=Scripted, noise=1)
     noise = (env.observe()["actor"][:, :102] - env.observe()["critic"][:, 3:105]).std(0)
     expected = np.repeat([0.15 * 0.25, 0.03, 0, 0.075, 0.25 * 0.05, 0], [3, 3, 3, 31, 31, 31])
     np.testing.assert_allclose(noise, expected, rtol=0.1)
 
 
 def test_each_action_moves_its_own_joints_target():
-    env = make(preset="paper", worlds=31, sim=Scripted)
+    env = make(preset="paper", envs=31, sim=Scripted)
     env.step(0.5 * torch.eye(31))
-    np.testing.assert_allclose(env.sim.target - env.home, np.diag(0.5 * robot.ACTION_SCALE), atol=1e-6)
+    np.testing.assert_allclose(env.sim.target - env.motors.home, np.diag(0.5 * robot.ACTION_SCALE), atol=1e-6)
 
 
 def test_history_is_newest_first_and_never_holds_two_episodes():
-    env = make(preset="paper", worlds=6, sim=Scripted)
+    env = make(preset="paper", envs=6, sim=Scripted)
     episode, expected = torch.zeros(6), [[0.0] * 5] * 6
     for t in range(1, 30):
         falls = torch.rand(6) < 0.2
-        env.sim.qpos[:, 2], env.sim.qpos[:, 7] = torch.where(falls, 0.1, 0.9), env.home[0] + episode + t / 100
-        obs, step = env.step(torch.zeros(6, 31))
+        env.sim.qpos[:, 2], env.sim.qpos[:, 7] = torch.where(falls, 0.1, 0.9), env.motors.home[0] + episode + t / 100
+        obs, result = step(env)
         tags = (episode + t / 100).tolist()
         expected = [[0.0] * 5 if fell else [tag, *old[:4]] for fell, tag, old in zip(falls, tags, expected)]
         np.testing.assert_allclose(obs["actor"].view(6, 5, 102)[:, :, 9], expected, atol=1e-5)
-        np.testing.assert_allclose(step["final"][:, 12], tags, atol=1e-5)
-        assert torch.equal(step["terminated"], falls.float())
+        np.testing.assert_allclose(result["final"][:, 12], tags, atol=1e-5)
+        assert torch.equal(result["terminated"], falls.float())
         episode += falls
 
 
 def test_twenty_seconds_are_a_time_out_and_no_fall():
-    env = make(worlds=2, sim=Scripted)
+    env = make(envs=2, sim=Scripted)
     env.steps += torch.tensor([998, 999])
-    _, step = env.step(torch.zeros(2, 12))
-    assert step["truncated"].tolist() == [0, 1] and not step["terminated"].any()
-    assert env.metrics().items() >= {"charts/episodic_length": 1000, "charts/completed": 1}.items()
+    _, result = step(env)
+    assert result["truncated"].tolist() == [0, 1] and not result["terminated"].any()
+
+
+def test_episodes_are_counted_across_rollouts():
+    ongoing = torch.tensor([[10.0, 0], [4, 0]])
+    rewards, fell, dones = torch.tensor([[[1, 2], [3, 4]], [[1, 0], [0, 0]], [[1, 0], [0, 1]]]).float()
+    assert episode_totals(ongoing, rewards, fell, dones).tolist() == [2, 11 + 6, 5 + 2, 1]
+    assert ongoing.tolist() == [[3, 0], [1, 0]]
 
 
 @EVERY
@@ -281,14 +296,14 @@ def test_the_last_episode_leaves_nothing_to_the_next(task, preset):
     for env in (wild, fresh):
         torch.manual_seed(1)
         env.age, env.failures = fresh.age * 0, getattr(fresh, "failures", None)
-        env.restart(env.steps >= 0)
+        env.start()
         results.append((env.observe(), env.step(torch.ones(4, env.num_actions))))
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
 @EVERY
 @pytest.mark.parametrize("fault", ["nan state", "nan action", "runaway"])
-def test_a_fault_stays_in_its_world(task, preset, fault):
+def test_a_fault_stays_in_its_environment(task, preset, fault):
     runs = []
     for faulty in (False, True):
         env, steps = make(task, preset, 3), []
@@ -298,19 +313,19 @@ def test_a_fault_stays_in_its_world(task, preset, fault):
             action = torch.zeros(3, env.num_actions)
             action[0] = {"nan state": 0, "nan action": math.nan, "runaway": 1e6}[fault] if faulty else 0
             env.failures = getattr(env, "failures", action) * 0  # or its falls would move the others' starts
-            obs, step = env.step(action)
-            steps.append(torch.cat([*obs.values(), step["final"], step["reward"][:, None]], dim=1))
-            assert steps[-1].abs().max() <= oli_envs.MAX_ACTION and (env.last_action * env.scale).abs().max() < 10
-            assert step["reward"].min() >= -env.fall_cost and step["reward"].max() < 0.25
+            obs, result = step(env, action)
+            steps.append(torch.cat([*obs.values(), result["final"], result["reward"][:, None]], dim=1))
+            assert steps[-1].abs().max() <= MAX_ACTION and (env.last_action * env.motors.scale).abs().max() < 10
+            assert result["reward"].min() >= -env.args.fall_cost and result["reward"].max() < 0.25
         assert env.metrics()["charts/diverged_worlds"] == (faulty and fault == "nan state")
         runs.append(torch.stack(steps)[:20, 1:])
     assert torch.equal(*runs)
 
 
 def test_randomisation_stays_in_its_ranges_after_a_thousand_resets():
-    env = make(worlds=16)
+    env = make(envs=16)
     for _ in range(1000):
-        env.restart(env.steps >= 0)
+        env.start()
     models = [env.sim.batch.get_model(i) for i in range(16)]
     drawn = {
         "mass": [model.body_mass[1:14] / robot.MASS[:13] for model in models],
@@ -318,23 +333,22 @@ def test_randomisation_stays_in_its_ranges_after_a_thousand_resets():
         "friction": [model.pair_friction[:, :2] for model in models],
     }
     for name, values in drawn.items():
-        low, high = getattr(env.settings, name)
+        low, high = getattr(env.args, name)
         assert low <= np.min(values) < (low + high) / 2 < np.max(values) <= high
 
 
 def test_pushes_come_about_every_six_seconds():
-    env = make(worlds=3000, sim=Scripted, push=0.5)
-    before = env.qvel
-    env.restart(env.steps < 0)
-    for _ in range(9):
-        env.restart(env.steps < 0)
+    env = make(envs=3000, sim=Scripted, push=0.5)
+    before = env.state.qvel
+    for _ in range(10):
+        step(env)
     kicks = (env.sim.qvel - before)[(env.sim.qvel != before).any(1)]
     assert len(kicks) == pytest.approx(3000 * 0.2 / 6, rel=0.3) and not kicks[:, 2:].any()
     assert kicks.abs().median(0).values[:2].tolist() == pytest.approx([0.25, 0.25], abs=0.08)
 
 
 def test_a_checkpoint_remembers_where_the_robot_failed():
-    env, resumed = make("mimic", worlds=20, sim=Scripted), make("mimic", worlds=20, sim=Scripted)
+    env, resumed = make("mimic", envs=20, sim=Scripted), make("mimic", envs=20, sim=Scripted)
     env.sim.qpos[0, 2] -= 0.3
     env.step(torch.zeros(20, env.num_actions))
     resumed.load_state_dict(env.state_dict())
@@ -342,21 +356,12 @@ def test_a_checkpoint_remembers_where_the_robot_failed():
 
 
 def test_mujoco_drops_no_constraint_when_all_are_active():
-    env = make(worlds=2, physics_dt=0.02)
-    qpos, rows = env.qpos.clone(), env.sim.batch.bind("nefc")
-    qpos[:, 2], qpos[:, 7:] = -2, env.upper + 0.1  # both soles are under the floor, and every joint is past its limit
-    env.sim.set_state(env.steps >= 0, qpos, env.qvel)
+    env = make(envs=2, physics_dt=0.02)
+    qpos, rows = env.state.qpos.clone(), env.sim.batch.bind("nefc")
+    qpos[:, 2], qpos[:, 7:] = -2, env.motors.upper + 0.1  # both soles are under the floor, and every joint is past its limit
+    env.sim.set_state(env.steps >= 0, qpos, env.state.qvel)
     env.sim.step(qpos[:, 7:])
     assert rows.ravel().tolist() == [2 * 4 * 4 + 31] * 2 and not env.sim.batch.warning.any()  # four rows a corner
-
-
-def test_a_checkpoint_does_not_undo_an_edit_of_the_task(monkeypatch):
-    state = make().state_dict()
-    monkeypatch.setitem(oli_envs.VELOCITY_WEIGHTS, "gait", (0.0, 99.0))
-    env = make()
-    env.load_state_dict(state)
-    env.step(torch.zeros(1, 12))
-    assert env.term_weights()[env.terms.index("gait")] == 99
 
 
 @EVERY
@@ -371,21 +376,24 @@ def test_a_mirrored_input_is_the_input_of_the_mirrored_state(task, preset):
     poses = STANDING + np.sin(np.linspace(0, 2, 100)[:, None] + rng.uniform(0, 6, 38)) * rng.uniform(0, 0.1, 38)
     poses[:, 3:7] /= np.linalg.norm(poses[:, 3:7], axis=1, keepdims=True)
     clips = [Clip("a", 50, poses), Clip("b", 50, flip_pose(poses))]
-    env, qvel = make(task, preset, 2, Scripted, clips, mass=(1, 1), payload=(0, 0)), rng.normal(size=37)
+    same = {"mass": (1, 1), "payload": (0, 0), "gain": (1, 1), "friction": (1, 1)}
+    everything = tuple(oli_envs.TASKS[task].observations)
+    env = make(task, preset, 2, Scripted, clips, privileged=everything, **same)
+    qvel = rng.normal(size=37)
     env.command = torch.tensor([[0.3, 0.2, 0.1], [0.3, -0.2, -0.1]])
     if task == "mimic":
-        env.index = env.reference.first.unique() + 5
+        env.go_to(env.reference.first.unique() + 5)
     last = rng.normal(size=31)
     env.last_action = torch.tensor(np.array([last, flip(last)])).float()
     for _ in range(5):
         place(env, [poses[9], flip_pose(poses[9])], [qvel, [*qvel[:6] * [1, -1, 1, -1, 1, -1], *flip(qvel[6:])]])
     action = torch.randn(1, env.num_actions)
     for _ in range(2):
-        obs, step = env.step(torch.cat([action, env.mirror("action", action)]))
+        obs, result = step(env, torch.cat([action, env.mirror("action", action)]))
     for name, x in obs.items():
         assert torch.equal(env.mirror(name, env.mirror(name, x)), x)
         torch.testing.assert_close(env.mirror(name, x[0]), x[1], atol=0.007, rtol=0)  # the knees differ by 60 g
-    torch.testing.assert_close(step["reward"][0], step["reward"][1])
+    torch.testing.assert_close(result["reward"][0], result["reward"][1])
 
 
 def test_the_feet_are_where_mujoco_has_them():
@@ -413,9 +421,9 @@ def test_a_clip_ends_as_a_time_out_and_a_lost_track_as_a_fall():
     for row in range(1, 11):
         assert env.observe()["actor"][0, 99 + J("head_pitch")] == pytest.approx(row / 100)  # the row to reach
         env.sim.qpos[1, 2] -= 0.06
-        _, step = env.step(torch.zeros(2, 31))
-        assert step["truncated"].tolist() == [row == 10, 0] and step["terminated"].tolist() == [0, row % 5 == 0]
-    assert not env.failures.any()  # hard starts are an aid
+        _, result = step(env)
+        assert result["truncated"].tolist() == [row == 10, 0] and result["terminated"].tolist() == [0, row % 5 == 0]
+    assert not env.failures.any()  # the paper has no adaptive sampling
     env = make("mimic", "quick", 2, Scripted)
     env.sim.qpos[1, 2] -= 0.3
     index = env.index[1] + 1
@@ -425,7 +433,7 @@ def test_a_clip_ends_as_a_time_out_and_a_lost_track_as_a_fall():
 
 def test_episodes_start_all_along_the_clips_and_more_often_before_failures():
     torch.manual_seed(0)
-    reference = Reference([np.zeros((n, 69)) for n in (1000, 30, 1000)], 50, Kinematics(), CPU)
+    reference = Reference([np.zeros((n, 69)) for n in (1000, 30, 1000)], 50, Kinematics())
     failures = torch.zeros_like(reference.prior)
     starts = reference.draw(failures, 20000)
     assert (starts // 200).unique().tolist() == list(range(11)) and (starts < reference.last[starts]).all()

@@ -13,6 +13,7 @@ import pytest
 import torch
 from plain_mujoco import PlainMujoco
 from torch.testing import assert_close
+from training import settings
 
 import oli_envs
 from oli import robot
@@ -64,7 +65,7 @@ def test_a_run_is_quiet_and_leaves_only_its_folder(tmp_path):
     command = [sys.executable, ROOT / "ppo.py", *THREE_ITERATIONS, "--run-dir", "run"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
-    assert len(result.stdout.splitlines()) == 1  # where the run is
+    assert len(result.stdout.splitlines()) == 2  # where the run is, at its start and its end
     assert [line for line in result.stderr.splitlines() if line and "%|" not in line and "CUDA" not in line] == []
 
 
@@ -76,7 +77,7 @@ def test_both_simulators_give_the_same_inputs_and_rewards(monkeypatch, task, pre
 
     def make_env():
         torch.manual_seed(0)  # the same masses, gains and frictions
-        return oli_envs.make_env(task, preset, "isaac", 8, CPU)
+        return oli_envs.make_env(settings(task, preset, "--sim isaac"), 8, CPU)
 
     isaac = make_env()
     monkeypatch.setattr(oli_envs, "make_sim", lambda name, *arguments: PlainMujoco(*arguments))
@@ -89,8 +90,8 @@ def test_both_simulators_give_the_same_inputs_and_rewards(monkeypatch, task, pre
         action, results = torch.randn(8, mujoco.num_actions), []
         for env in (isaac, mujoco):
             torch.manual_seed(seed)  # the same noise, pushes and resets
-            obs, step = env.step(action)
-            results.append(torch.column_stack([*obs.values(), *step.values(), env.qpos, env.qvel]))
+            obs, *step = env.step(action)
+            results.append(torch.column_stack([*obs.values(), *step, env.state.qpos, env.state.qvel]))
         agree += torch.isclose(*results, atol=1e-3, rtol=1e-3).all(dim=1).tolist()
     assert np.mean(agree) > 0.99  # rounding decides whether a corner within nanometres of the floor touches it
 
@@ -105,16 +106,16 @@ def test_a_policy_trained_in_mujoco_walks(oli):
 
 def test_the_simulator_reads_no_tensor_back_to_the_host():
     """These operators would make a GPU wait. Warp's own kernels are beyond this test."""
-    env = oli_envs.make_env("velocity", "quick", "isaac", 2, CPU)
-    env.sim.step(env.q)  # the first step applies the masses and gains
+    env = oli_envs.make_env(settings(flags="--sim isaac"), 2, CPU)
+    env.sim.step(env.state.q)  # the first step applies the masses and gains
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        env.sim.set_state(torch.tensor([True, False]), env.qpos, env.qvel)
-        env.sim.step(env.q)
+        env.sim.set_state(torch.tensor([True, False]), env.state.qpos, env.state.qvel)
+        env.sim.step(env.state.q)
     operators = {event.name for event in profile.events()}
     assert "aten::cat" in operators and not operators & {"aten::item", "aten::nonzero"}
 
 
 def test_a_simulator_that_was_replaced_refuses_to_step():
-    old, _ = (oli_envs.make_env("velocity", "quick", "isaac", 2, CPU) for _ in range(2))
+    old, _ = (oli_envs.make_env(settings(flags="--sim isaac"), 2, CPU) for _ in range(2))
     with pytest.raises(RuntimeError, match="closed"):
-        old.sim.step(old.q)
+        old.sim.step(old.state.q)

@@ -5,25 +5,27 @@ import importlib
 import numpy as np
 import pytest
 import torch
-from training import VARIANTS, checkpoint, logged, train
+from training import VARIANTS, checkpoint, logged, parse, train
 
-import oli_envs
 import ppo
 import ppo_pvp
 import ppo_simsiam
 import ppo_spr
 import ppo_vae
+from oli.env import Env
 
 WIDTHS, N = {"actor": 7, "critic": 9, "privileged": 3}, 10
 CLASSES = {"ppo_pvp": "PvP", "ppo_simsiam": "SimSiam", "ppo_spr": "SPR", "ppo_vae": "VAE"}
 PROPRIOCEPTIVE = torch.arange(9) >= 3
 
 
-def setup(module, **flags):
+def setup(module, flags=""):
     torch.manual_seed(0)
-    args = module.Args(encoder=(6, 5), **flags)
-    agent, obs = module.Agent(WIDTHS, 2, args), {name: torch.randn(N, width) for name, width in WIDTHS.items()}
-    return args, agent, obs, {name: getattr(agent, name).encoder(obs[name]) for name in ("actor", "critic")}
+    args = parse(module.__name__, f"--encoder 6 5 --no-layer-norm {flags}")
+    obs = {name: torch.randn(N, width) for name, width in WIDTHS.items()}
+    agent = module.Agent(obs, 2, args)
+    latents = {name: getattr(agent, name).encoder(obs[name]) for name in ("actor", "critic")}
+    return args, agent, obs, latents
 
 
 def stream():
@@ -65,9 +67,9 @@ def trained_by(loss, agent, srl):
 
 @pytest.mark.parametrize("target", ["policy", "value"])
 def test_pvp(target):
-    args, agent, obs, latents = setup(ppo_pvp, srl_target=target)
+    args, agent, obs, _ = setup(ppo_pvp, f"--srl-target {target}")
     srl = ppo_pvp.PvP(obs, PROPRIOCEPTIVE, args)
-    logs = srl(agent, {name: x[None] for name, x in obs.items()}, latents, 6)
+    logs = srl(agent, {name: x[:6] for name, x in obs.items()})
     if target == "policy":  # the paper's encoder: one first layer on the concatenated state
         first, state = agent.actor.encoder[0], array(torch.cat([obs["actor"], obs["privileged"]], dim=1))[:6]
         weight, keep = array(torch.cat([first.weight, srl.privileged.weight], dim=1)), np.arange(10) < 7
@@ -85,12 +87,12 @@ def test_pvp(target):
 
 @pytest.mark.parametrize(("target", "side"), [("policy", "actor"), ("value", "critic")])
 def test_simsiam(target, side):
-    args, agent, obs, latents = setup(ppo_simsiam, srl_target=target)
+    args, agent, obs, latents = setup(ppo_simsiam, f"--srl-target {target}")
     srl, x = ppo_simsiam.SimSiam(args), obs[side]
-    loss, kept = srl(agent, x, latents[side], stream()), torch.rand(x.shape, generator=stream()) > 0.1
+    loss, kept = srl(getattr(agent, side).encoder, x, latents[side], stream()), torch.rand(x.shape, generator=stream()) > 0.1
     z1, z2 = (forward(getattr(agent, side).encoder, array(view)) for view in (x * kept, x))
     assert loss.item() == pytest.approx(crossed_cosines(z1, z2, srl.predictor) / 2, abs=1e-5)
-    assert srl.side == side and trained_by(loss, agent, srl) == {f"{side}.encoder", "predictor"}
+    assert trained_by(loss, agent, srl) == {f"{side}.encoder", "predictor"}
 
 
 @pytest.mark.parametrize("loss", [ppo_pvp.pvp_loss, ppo_simsiam.simsiam_loss])
@@ -104,8 +106,8 @@ def test_no_gradient_reaches_a_latent_as_a_target(loss):
 
 @pytest.mark.parametrize(("target", "side"), [("policy", "actor"), ("value", "critic")])
 def test_vae(target, side):
-    args, agent, obs, latents = setup(ppo_vae, srl_target=target)
-    srl = ppo_vae.VAE(obs, args)
+    args, agent, obs, latents = setup(ppo_vae, f"--srl-target {target}")
+    srl = ppo_vae.VAE(WIDTHS[side], args)
     loss, z = srl(obs[side], latents[side], stream()), array(latents[side])
     mean, std = forward([srl.mean], z), np.exp(forward([srl.log_variance], z)) ** 0.5
     rebuilt = forward(srl.decoder, mean + std * array(torch.randn(z.shape, generator=stream())))
@@ -116,7 +118,7 @@ def test_vae(target, side):
 
 @pytest.mark.parametrize("average", [False, True])
 def test_spr(average):
-    args, agent, _, _ = setup(ppo_spr, srl_horizon=3, srl_average=average, srl_ema=0.75)
+    args, agent, _, _ = setup(ppo_spr, "--srl-horizon 3 --srl-ema 0.75" + " --srl-average" * average)
     encoder = agent.actor.encoder
     srl = ppo_spr.SPR(encoder, 2, args)
     before = [array(p) for p in srl.target.parameters()]
@@ -128,11 +130,11 @@ def test_spr(average):
         np.testing.assert_allclose(array(new), old + 0.1, atol=1e-6)
 
     x, actions, whole = torch.randn(4, N, 7), torch.randn(3, N, 2), torch.arange(N) % 3 > 0
-    loss, noisy = srl(encoder, x, actions, whole, stream()), array(x + torch.randn(x.shape, generator=stream()))
-    z, total = forward(encoder, noisy[0]), 0
+    loss = srl(encoder, x, actions, whole)
+    z, total = forward(encoder, array(x[0])), 0
     for k in range(3):
         z = forward(srl.transition, np.concatenate([z, array(actions[k])], axis=1))
-        target = forward([*srl.target[0], srl.target[1]], noisy[k + 1])
+        target = forward([*srl.target[0], srl.target[1]], array(x[k + 1]))
         total += ((unit(forward([srl.projector, *srl.predictor], z)) - unit(target)) ** 2).sum(1)
     assert loss.item() == pytest.approx(total[whole].mean() / (3 if average else 1), abs=1e-5)
     assert trained_by(loss, agent, srl) == {"actor.encoder", "transition", "projector", "predictor"}
@@ -145,10 +147,10 @@ def test_spr_keeps_exactly_the_windows_that_lie_in_one_episode(seed):
     tags = torch.stack(
         [done.cumsum(0) - done, *torch.meshgrid(torch.arange(12.0), torch.arange(5.0), indexing="ij")], -1
     )
-    batch = dict.fromkeys(("actor", "action"), tags.view(1, 60, 3))  # each sample's episode, time and world
-    x, actions, whole = ppo_spr.windows(batch, done, torch.arange(60), horizon)
+    rows, whole = ppo_spr.windows(torch.arange(60), done, horizon)
+    x = tags.view(60, 3)[rows]  # each sample's episode, time and environment
     expected = [t + horizon < 12 and tags[t, w, 0] == tags[t + horizon, w, 0] for t in range(12) for w in range(5)]
-    assert whole.tolist() == expected and torch.equal(actions, x[:-1])
+    assert whole.tolist() == expected
     assert ((x[1:] - x[:-1])[:, whole] == torch.tensor([0, 1, 0])).all()
 
 
@@ -176,9 +178,9 @@ def test_runs_are_paired_by_seed(tmp_path, monkeypatch, script):
     for name in ("ppo", script):
         module, first = importlib.import_module(name), {}
 
-        def spy(agent, mb, args, loss=module.ppo_loss, first=first):
-            first.setdefault("all", ({key: x.clone() for key, x in agent.state_dict().items()}, mb))
-            return loss(agent, mb, args)
+        def spy(mean, log_std, value, mb, args, loss=module.ppo_loss, first=first):
+            first.setdefault("all", (mean, value, mb))
+            return loss(mean, log_std, value, mb, args)
 
         monkeypatch.setattr(module, "ppo_loss", spy)
         run = train(name, tmp_path / name, iterations=1)
@@ -204,7 +206,7 @@ def test_which_iterations_and_samples_carry_the_loss(tmp_path, monkeypatch, scri
     on, off = [{8}] * 4, [set()] * 4  # of 32 samples, in each of an iteration's four minibatches
     assert calls == on + off + off + on + off and len(logged(tmp_path, "srl/loss")) == 2
     steps = {int(state["step"]) for state in checkpoint(tmp_path)["optimizer"]["state"].values()}
-    assert steps == {20, 8}  # the heads rest in between
+    assert steps - {0} == {20, 8}  # the heads rest in between
 
 
 @pytest.mark.parametrize("script", ["ppo_pvp", "ppo_simsiam", "ppo_vae"])
@@ -221,14 +223,17 @@ def test_the_loss_moves_the_chosen_encoder_alone(tmp_path, script, target, moved
 
 def test_pvp_never_acts_on_privileged_values(tmp_path, monkeypatch):
     """From one checkpoint, a rollout has the same actions whatever the privileged values are."""
-    step, send, rollouts = oli_envs.Task.step, oli_envs.Task.send, []
-    monkeypatch.setattr(oli_envs.Task, "step", lambda env, action: rollouts[-1].append(action) or step(env, action))
+
+    def lie(obs):
+        return obs | {name: obs[name] + 9 for name in ("privileged", "critic")}
+
+    step, observe, rollouts = Env.step, Env.observe, []
+    monkeypatch.setattr(Env, "step", lambda env, action: rollouts[-1].append(action) or step(env, action))
     for name in ("true", "false"):
         rollouts.append([])
         train("ppo_pvp", tmp_path / name)
         if name == "false":
-            lie = lambda env, x: send(env, x) | {key: x[key] + 9 for key in ("privileged", "critic")}  # noqa: E731
-            monkeypatch.setattr(oli_envs.Task, "send", lie)
+            monkeypatch.setattr(Env, "observe", lambda *args: lie(observe(*args)))
         train("ppo_pvp", None, f"--resume {tmp_path / name}", iterations=3)
     torch.testing.assert_close(*rollouts, rtol=0, atol=0)
     assert logged(tmp_path / "true", "srl/loss")[-1] != logged(tmp_path / "false", "srl/loss")[-1]

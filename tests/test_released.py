@@ -30,3 +30,4 @@ def test_the_tools_open_it(run, tmp_path, oli):
     own, exported = ([trial["seconds"] for trial in report["trials"]] for report in reports)
     assert own and own == exported
     assert "1 run(s)" in oli("plot", run, "--tag", "charts/SPS", "--out", tmp_path / "plot.png")
+    assert "Final" in oli("compare", run, "--out", tmp_path / "plot.png")

@@ -1,5 +1,6 @@
 """The five scripts are copies of one another, and each stands alone."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -9,9 +10,7 @@ import pytest
 import sync_scripts
 from training import BATCH, ROOT, SCRIPTS, TINY, VARIANTS, logged, train
 
-from control import write_control
-
-NAMES = {"ppo_pvp": "PvP", "ppo_simsiam": "SimSiam", "ppo_spr": "SPR", "ppo_vae": "VAE"}
+EXAMPLES = sorted(f"examples/{file.stem}" for file in ROOT.glob("examples/ppo_*.py"))
 
 
 def added(folder, script):
@@ -19,12 +18,17 @@ def added(folder, script):
     return sync_scripts.blocks(base, variant)
 
 
-@pytest.mark.parametrize("script", VARIANTS)
+@pytest.mark.parametrize("script", VARIANTS + EXAMPLES)
 def test_a_variant_is_ppo_and_blocks_that_name_its_method(script):
     blocks = added(ROOT, script)
     assert blocks, "it has drifted from ppo.py: run python dev/sync_scripts.py"
-    assert all("".join(block).lstrip().startswith(f"# {NAMES[script]}: ") for block in blocks.values())
-    assert sum(bool(line.strip()) for block in blocks.values() for line in block) <= 90
+    assert len({re.match(r"\s*# (\w+): ", "".join(block))[1] for block in blocks.values()}) == 1
+    assert sum(map(len, blocks.values())) <= 100
+
+
+def test_ppo_stays_short():
+    source = (ROOT / "ppo.py").read_text("utf-8")
+    assert len(source.splitlines()) <= 330 and len(source) <= 16_000
 
 
 @pytest.mark.parametrize("commit_first", [False, True])
@@ -34,8 +38,9 @@ def test_one_command_carries_an_edit_to_all_four(tmp_path, commit_first):
             subprocess.run(["git", *args], cwd=tmp_path, check=True, capture_output=True)
 
     def edit(source):  # a line that blocks follow, a new line, and a deleted one
-        source = source.replace("= compute_loss(agent, mb, args)", "= compute_loss(agent, dict(mb), args)")
-        return source.replace("    bar.close()\n", "").replace("\nFORMAT = 1", "\nEXTRA = 2\nFORMAT = 1")
+        source = source.replace('logs.pop("loss")', 'logs.pop("loss") + 0')
+        source = source.replace("        run.log_latents(agent, observations)\n", "")
+        return source.replace("\nclass Agent", "\nEXTRA = 2\nclass Agent")
 
     for script in SCRIPTS:
         shutil.copy(ROOT / f"{script}.py", tmp_path)
@@ -68,15 +73,50 @@ def test_a_script_imports_only_oli_envs_from_the_project(script):
     assert imports == ["oli_envs"]
 
 
-@pytest.mark.parametrize("script", SCRIPTS)
-def test_help_does_not_wait_for_torch(script):
-    result = subprocess.run([sys.executable, "-X", "importtime", ROOT / f"{script}.py", "--help"], capture_output=True)
-    assert b"--num-envs" in result.stdout and b"tyro" in result.stderr and b"torch" not in result.stderr
+@pytest.fixture
+def copy(tmp_path, monkeypatch):
+    """Makes an edited copy of a script importable."""
+
+    def write(script, name, old, new):
+        source = (ROOT / f"{script}.py").read_text("utf-8")
+        assert source.count(old) == 1
+        (tmp_path / f"{name}.py").write_text(source.replace(old, new), "utf-8")
+        monkeypatch.syspath_prepend(tmp_path)
+        return name
+
+    return write
 
 
-def test_the_page_on_adding_a_method_works(tmp_path, monkeypatch):
-    write_control(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    sizes = "--num-envs 32 --num-steps 16 --encoder 64 32 --threads 1 --device cpu --total-timesteps 5000"
-    losses = logged(train("ppo_regress", tmp_path / "run", sizes=sizes).folder, "srl/loss")
-    assert losses[-1] < 0.7 * max(losses)
+def test_a_copy_of_pvp_learns_another_environment(tmp_path, copy, oli, refusal):
+    pytest.importorskip("gymnasium", reason="needs the extra `gym`")
+    assert len((ROOT / "examples/gym_envs.py").read_text("utf-8").splitlines()) <= 30
+    script = copy("ppo_pvp", "pendulum", "from oli_envs import", "from gym_envs import")
+    run = train(script, tmp_path / "run", sizes="--num-envs 16 --threads 1 --total-timesteps 12000")
+    returns = logged(run.folder, "charts/episodic_return")
+    assert max(returns[-5:]) > 4 * returns[0] > 0
+    assert not list(run.folder.rglob("*.onnx"))
+    assert "1 run(s)" in oli("plot", run.folder, "--out", tmp_path / "plot.png")
+    assert "Training return" in oli("compare", run.folder, "--out", tmp_path / "plot.png")
+    assert "exports no policy" in refusal("eval", run.folder)
+    train(script, None, sizes=f"--resume {run.folder} --threads 1 --total-timesteps 13000")
+
+
+MEMORY = """        x = obs["actor"]
+        self.previous = x = (x + getattr(self, "previous", x)[:1].detach()) / 2
+"""
+
+
+def test_a_policy_with_memory_trains_and_is_not_exported(tmp_path, copy, refusal):
+    script = copy("ppo", "remembers", '        x = obs["actor"]\n', MEMORY)
+    run = train(script, tmp_path / "run").folder
+    assert logged(run, "losses/value_loss") and not (run / "policy.onnx").exists()
+    assert "has a memory" in refusal("export", run, tmp_path / "out")
+
+
+def test_a_policy_that_reads_privileged_state_is_scored_and_not_exported(tmp_path, copy, oli, refusal):
+    line = '        x = obs["actor"]\n'
+    script = copy("ppo", "peeks", line, line[:-1] + ' + obs["privileged"][:, :1]\n')
+    run = train(script, tmp_path / "run", "--privileged friction torque").folder
+    flags = ["--commands", 0, 0, 0, "--seconds", 3, "--json"]
+    assert json.loads(oli("eval", run, *flags))["trials"]
+    assert "reads privileged state" in refusal("export", run, tmp_path / "out")

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 
-import oli_envs
 from oli import robot, sim_linkage
 from oli.sim import Dynamics, make_sim
 from oli_tools import evaluate
@@ -76,17 +75,16 @@ def test_each_condition_reaches_the_physics(flag, tiny_runs, oli, sim_name):
 
 def test_pushes_come_from_each_side_in_turn(tiny_runs, make, monkeypatch):
     trial = Walking(open_policy(tiny_runs["velocity"]), np.zeros((1, 3)), make=make)
-    trial.push(0, 2)
+    trial.kick(0, 2)
     assert trial.act()["error"][0, 1] == pytest.approx(2, abs=0.6)
     pushes = []
-    monkeypatch.setattr(trial, "push", lambda *velocity: pushes.append(velocity))
+    monkeypatch.setattr(trial, "kick", lambda *velocity: pushes.append(velocity))
     monkeypatch.setattr(trial, "act", lambda: {"done": np.zeros(1, bool)})
     evaluate.first_episodes(trial, 500, push=0.5)
     assert pushes == [(0, 0.5), (0.5, 0), (0, -0.5)]
 
 
 def test_a_clip_outlasts_trainings_time_limit(tiny_runs, make, monkeypatch):
-    monkeypatch.setattr(oli_envs, "EPISODE_SECONDS", 0.1)
     episodes = evaluate.first_episodes(Imitating(open_policy(tiny_runs["mimic"]), make=make), 99, push=0)
     assert [len(x["done"]) for x in episodes] == [30, 15]
 

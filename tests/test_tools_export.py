@@ -56,7 +56,7 @@ def test_help_imports_no_verb():
 
 
 def test_an_unknown_verb_lists_the_verbs(refusal):
-    assert "play, eval, export, retarget, plot" in refusal("train")
+    assert "play, eval, export, retarget, compare, plot" in refusal("train")
 
 
 @pytest.mark.parametrize("task", ["velocity", "mimic"])
@@ -100,7 +100,7 @@ def test_the_settings_are_limxs(run, tmp_path, oli, reference_data):
 def test_the_joystick_stays_within_the_trained_commands(run, tmp_path, oli, sim_name):
     oli("export", run, tmp_path / "out")
     control = yaml.safe_load((tmp_path / "out/walk_param.yaml").read_text())["HumanoidRobotCfg"]["control"]
-    env = oli_envs.make_env("velocity", "quick", sim_name, 50, torch.device("cpu"))
+    env = oli_envs.make_env(oli_envs.EnvArgs(sim=sim_name).defaults(), 50, torch.device("cpu"))
     drawn = torch.cat([env.draw_command() for _ in range(200)]).numpy()
     np.testing.assert_allclose([drawn.min(0), drawn.max(0)], controller.COMMAND_RANGE, atol=0.02)
     limits = [control[key] for key in ("max_vx", "max_vy", "max_vz")]
@@ -165,7 +165,7 @@ def test_a_cut_off_file(name, kept, tiny_runs, exported, tmp_path, refusal):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format": 2}, "has format 2 and this oli reads 1"),
+        ({"format": 3}, "has format 3, and this version reads 2"),
         ({"control_rate": 60}, "runs at 60 Hz"),
         (
             {"layout": {"frame": {"clock": 2}, "history": 3}},
@@ -176,13 +176,6 @@ def test_a_cut_off_file(name, kept, tiny_runs, exported, tmp_path, refusal):
 def test_a_run_that_the_tools_would_run_wrongly(change, cause, run, refusal):
     (run / "args.json").write_text(json.dumps(json.loads((run / "args.json").read_text()) | change))
     assert cause in refusal("eval", run)
-
-
-def test_inputs_that_the_controller_lacks_are_not_exported(run, tmp_path, refusal, monkeypatch):
-    edit(run / "args.json", '"gravity"', '"velocity"')
-    inputs = [name.replace("gravity", "velocity") for name in oli_envs.Velocity.actor_inputs]
-    monkeypatch.setattr(oli_envs.Velocity, "actor_inputs", inputs)
-    assert "the controller gives 5 x (angular_velocity 3, gravity 3" in refusal("export", run, tmp_path / "out")
 
 
 @pytest.mark.parametrize(
@@ -209,6 +202,7 @@ def test_a_wrong_graph(run, tiny_runs, refusal):
     model = onnx.load(run / "policy.onnx")
     for weights in model.graph.initializer:
         weights.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights) * np.nan, weights.name))
+    del model.metadata_props[:]  # its checksum
     onnx.save(model, run / "policy.onnx")
     assert "not finite" in refusal("eval", run)
     shutil.copy(tiny_runs["mimic"] / "policy.onnx", run)

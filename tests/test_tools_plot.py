@@ -6,17 +6,18 @@ import numpy as np
 import pytest
 from torch.utils.tensorboard import SummaryWriter
 
-from oli_tools import plot
+from oli_tools import curves
 
 
-def log(folder, values, first_step=1, method="ppo", **flags):
+def log(folder, values, first_step=1, method="ppo", info=None, **flags):
     """Logs "score" every 10 steps and 30 s, as a script does: what it logged before from that step on is void."""
     with SummaryWriter(folder, purge_step=10 * (first_step - 1) + 1) as writer:
         for i, value in enumerate(values, start=first_step):
             writer.add_scalar("score", value, 10 * i)
             writer.add_scalar("charts/seconds", 30 * i, 10 * i)
-    run = {"format": 1, "method": method, "control_rate": 50, "layout": {"frame": {}, "history": 1}}
-    (folder / "args.json").write_text(json.dumps(run | {"args": {"task": "velocity", "gamma": 0.9} | flags}))
+    run = {"format": 2, "method": method, "code": {"script": method, "task": "a"}} | (info or {})
+    flags = {"task": "velocity", "gamma": 0.9, "seed": 1} | flags
+    (folder / "args.json").write_text(json.dumps(run | {"args": flags}))
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def drawn(oli, tmp_path, monkeypatch):
 
     def run(*args):
         figures = []
-        monkeypatch.setattr(plot.Figure, "savefig", lambda figure, *args, **options: figures.append(figure))
+        monkeypatch.setattr(curves.Figure, "savefig", lambda figure, *args, **options: figures.append(figure))
         oli("plot", *args, "--out", tmp_path / "plot.png", "--tag", "score")
         return figures[0]
 
@@ -48,6 +49,27 @@ def test_groups_are_named_by_what_differs(tmp_path, drawn):
         log(tmp_path / name, [1], method="ppo_pvp", srl_interval=interval, srl_coef=0.5, run_dir=name)
     names = [text.get_text() for text in drawn(tmp_path).legends[0].texts]
     assert names == ["ppo (n = 1)", "ppo_pvp srl_interval=1 (n = 1)", "ppo_pvp srl_interval=50 (n = 2)"]
+
+
+@pytest.mark.parametrize(
+    ("change", "label"),
+    [
+        ({"rewards": {"alive": 0, "tilt": -1}}, "ppo rewards.alive=0"),
+        ({"privileged": ["contact", "mass"]}, "ppo privileged=contact,mass"),
+        ({"exp_name": "idea"}, "idea"),
+        ({"info": {"networks": {"actor": "9 of gravity"}}}, "ppo networks.actor=9"),
+        ({"info": {"ranks": 2}}, "ppo ranks=2"),
+        ({"info": {"code": {"script": "ppo", "task": "b"}}}, "ppo code.task=b"),
+        ({"info": {"clips": "c"}}, "ppo clips=c"),
+    ],
+)
+def test_runs_pool_only_if_seed_and_budget_are_all_that_differs(tmp_path, drawn, change, label):
+    log(tmp_path / "a", [1], rewards={"alive": 1, "tilt": -1})
+    log(tmp_path / "b", [1], rewards={"alive": 1, "tilt": -1, "x": 0}, seed=2, total_timesteps=9)
+    log(tmp_path / "b/resumed/10", [1])
+    log(tmp_path / "c", [1], **{"rewards": {"alive": 1, "tilt": -1}} | change)
+    first, second = (text.get_text() for text in drawn(tmp_path).legends[0].texts)
+    assert first.endswith("(n = 2)") and second == f"{label} (n = 1)"
 
 
 def test_a_resumed_run_is_one_curve(tmp_path, drawn):
