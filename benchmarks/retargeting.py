@@ -13,19 +13,28 @@ from oli.motions.text import read_text
 
 
 def lengthen(text: str, times: int) -> str:
-    """The recording played forwards and backwards in turn. Its first frame, which may be a T-pose, is left out."""
+    """The recording played forwards and backwards in turn, less its first frame (a T-pose)."""
     header = bvh.HEADER.search(text)
     assert header
     frames = text[header.end() :].strip().splitlines()[1:]
     frames = [frame for turn in range(times) for frame in frames[:: (-1) ** turn]]
-    return "\n".join([text[: header.start()], "MOTION", f"Frames: {len(frames)}", f"Frame Time: {header[2]}", *frames])
+    return "\n".join(
+        [
+            text[: header.start()],
+            "MOTION",
+            f"Frames: {len(frames)}",
+            f"Frame Time: {header[2]}",
+            *frames,
+        ]
+    )
 
 
 def speed(texts: list[str]) -> str:
     start = time.process_time()
     seconds = sum(load.convert(text, {}).seconds for text in texts)
     spent = time.process_time() - start
-    return f"{seconds:.0f} s of motion in {spent:.1f} s of CPU time, {seconds / spent:.0f} times real time"
+    pace = seconds / spent
+    return f"{seconds:.0f} s of motion in {spent:.1f} s of CPU time, {pace:.0f} times real time"
 
 
 def peak_megabytes(text: str) -> float:

@@ -1,7 +1,8 @@
 """The volumes that Oli's links fill, so that clips can be kept from passing through themselves.
 
-The capsules follow the collision shapes in LimX's MJCF, with the gaps at the joints closed so that a hand cannot
-catch in one. A hand's capsule spans the mesh of LimX's hand.
+The capsules follow the collision shapes in LimX's MJCF, with the gaps at the joints closed so that
+a hand cannot catch in one. A hand's capsule spans the mesh of LimX's hand. The table's limbs are
+the left ones.
 """
 
 import itertools
@@ -12,7 +13,7 @@ import numpy as np
 from oli import robot
 
 # fmt: off
-CAPSULES = {  #   link             from                     to                       radius. Limbs are the left ones.
+CAPSULES = {  #   link             from                     to                       radius
     "pelvis":    ("base",          (0.015, -0.08, 0.028),   (0.015, 0.08, 0.028),    0.06),
     "back":      ("base",          (-0.06, 0, 0.03),        (-0.06, 0, 0.08),        0.05),
     "chest":     ("waist_pitch",   (-0.006, -0.055, 0.257), (-0.006, 0.055, 0.257),  0.11),
@@ -29,23 +30,31 @@ CAPSULES = {  #   link             from                     to                  
 }
 # fmt: on
 TRUNK = ["pelvis", "back", "chest", "waist", "belly", "head"]
-LEGS = [[f"{side}_{part}" for part in ("thigh", "shin", "foot")] for side in ("left", "right")]
-ARMS = [[f"{side}_{part}" for part in ("upper_arm", "forearm", "hand")] for side in ("left", "right")]
+SIDES = ("left", "right")
+LEGS = [[f"{side}_{part}" for part in ("thigh", "shin", "foot")] for side in SIDES]
+ARMS = [[f"{side}_{part}" for part in ("upper_arm", "forearm", "hand")] for side in SIDES]
 HIPS = ["left_hip", "right_hip"]
 # Groups of shapes that can meet, and must not.
-APART = [(LEGS[0], LEGS[1]), (ARMS[0], ARMS[1]), (ARMS[0] + ARMS[1], TRUNK + HIPS + LEGS[0] + LEGS[1] + ["floor"])]
+APART = [
+    (LEGS[0], LEGS[1]),
+    (ARMS[0], ARMS[1]),
+    (ARMS[0] + ARMS[1], TRUNK + HIPS + LEGS[0] + LEGS[1] + ["floor"]),
+]
 
 # [4, 3]: the corners of a sole's underside, in the foot's frame.
-SOLE_CORNERS = robot.SOLE_CENTRE + robot.SOLE_HALF_SIZE * np.array(list(itertools.product((-1, 1), (-1, 1), (-1,))))
+SOLE_CORNERS = robot.SOLE_CENTRE + robot.SOLE_HALF_SIZE * np.array(
+    list(itertools.product((-1, 1), (-1, 1), (-1,)))
+)
 
 
 def build_model() -> mujoco.MjModel:
-    """The robot with all of its shapes, for kinematics and distances. It is not meant to be simulated."""
+    """The robot with all of its shapes, for kinematics and distances, not for simulation."""
     spec = robot.build_spec()
     for name, (link, start, end, radius) in CAPSULES.items():
         for side, flip in {"": 1}.items() if name in TRUNK else {"left_": 1, "right_": -1}.items():
             ends = (np.array([start, end]) * [1, flip, 1]).ravel()
-            capsule = {"type": mujoco.mjtGeom.mjGEOM_CAPSULE, "fromto": ends, "size": [radius, 0, 0]}
-            spec.body(f"{side}{link}_link").add_geom(name=side + name, **capsule)
+            body = spec.body(f"{side}{link}_link")
+            capsule = mujoco.mjtGeom.mjGEOM_CAPSULE
+            body.add_geom(name=side + name, type=capsule, fromto=ends, size=[radius, 0, 0])
     spec.geom("floor").conaffinity = 1
     return spec.compile()

@@ -19,7 +19,7 @@ def retarget(
     joint_map: Path | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write each motion as NAME.npz in the layout of LimX's GMR, and report how well it suits the robot.
+    """Write each motion as NAME.npz in the layout of LimX's GMR, and report how it suits Oli.
 
     Args:
         files: Motion files (.bvh, .csv, .npy, .npz, .pkl), folders of them, or cmu.
@@ -39,16 +39,22 @@ def retarget(
         if any(target.samefile(source) for source in sources):
             raise InputError(f"{target}: it is one of the inputs; choose another --out")
         if not overwrite:
-            raise InputError(f"{target}: it exists already; choose another --out, or pass --overwrite")
+            raise InputError(
+                f"{target}: it exists already; choose another --out, or pass --overwrite"
+            )
 
     name_map = load.read_joint_map(joint_map)
-    clips, figures = load.load_files(sources, motion_fps, name_map), {}
+    clips = load.load_files(sources, motion_fps, name_map)
+    figures = {}
     with load.faults_of(out):
         out.mkdir(parents=True, exist_ok=True)
         for source, clip, target in zip(sources, clips, targets):
-            human = read_human(read_text(source), name_map) if source.suffix.lower() == ".bvh" else None
+            human = (
+                read_human(read_text(source), name_map) if source.suffix.lower() == ".bvh" else None
+            )
             figures[clip.name] = report.measure(clip, human)
-            partial = target.with_name(f".{target.name}")  # so that an interrupted run leaves no half-written clip
+            # So that an interrupted run leaves no half-written clip.
+            partial = target.with_name(f".{target.name}")
             np.savez(partial, **gmr_arrays(clip, *report.link_poses(clip.qpos)))
             partial.replace(target)
         table = f"{report.table(figures)}\n\n{report.LEGEND}\n"
@@ -58,9 +64,12 @@ def retarget(
 
 
 def gmr_arrays(clip: Clip, position: np.ndarray, quat: np.ndarray) -> dict[str, Any]:
-    """The arrays of LimX's layout, given the links' poses. Quaternions are wxyz, and velocities are the world's."""
+    """LimX's layout, given the links' poses. Quaternions are wxyz, and velocities the world's."""
     turning = rate_of_change(quat, clip.fps)
-    w, v, dw, dv = quat[..., :1], quat[..., 1:], turning[..., :1], turning[..., 1:]
+    w = quat[..., :1]
+    v = quat[..., 1:]
+    dw = turning[..., :1]
+    dv = turning[..., 1:]
     return {
         "fps": np.array([clip.fps]),
         "joint_names": np.array([f"{joint}_joint" for joint in robot.JOINTS]),

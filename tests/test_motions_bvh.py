@@ -1,4 +1,4 @@
-"""BVH files and retargeting. The performer here is written out from a synthetic walk, in many dialects."""
+"""BVH files and retargeting. The performer is a synthetic walk, written in many dialects."""
 
 import json
 import re
@@ -27,29 +27,65 @@ SKELETON = {  # parent, offset (x forward, z up), and the link of Oli's whose ro
     "*Foot":    ("*Leg",    (0, 0, -0.385),    "*ankle_roll"),
 }
 # fmt: on
-XSENS = {"UpLeg": "Hip", "Leg": "Knee", "Foot": "Ankle", "ForeArm": "Elbow", "Arm": "Shoulder", "Hand": "Wrist"}
-UNREAL = {"UpLeg": "thigh", "Leg": "calf", "Foot": "foot", "ForeArm": "lowerarm", "Arm": "upperarm", "Hand": "hand"}
+XSENS = {
+    "UpLeg": "Hip",
+    "Leg": "Knee",
+    "Foot": "Ankle",
+    "ForeArm": "Elbow",
+    "Arm": "Shoulder",
+    "Hand": "Wrist",
+}
+UNREAL = {
+    "UpLeg": "thigh",
+    "Leg": "calf",
+    "Foot": "foot",
+    "ForeArm": "lowerarm",
+    "Arm": "upperarm",
+    "Hand": "hand",
+}
 
 
-def write_bvh(clip, name=lambda side, part: side + part, unit=100.0, z_up=False, order="ZXY", **dialect):
-    """`clip` as a human's BVH. Dialects: six channels, a leading t_pose, and limbs whose rest pose is `twisted`."""
+def write_bvh(
+    clip, name=lambda side, part: side + part, unit=100.0, z_up=False, order="ZXY", **dialect
+):
+    """`clip` as a human's BVH. Dialects: `six` channels, a `t_pose`, a `twisted` rest pose."""
     position, quat = report.link_poses(clip.qpos)
     axes = Rotation.identity() if z_up else Rotation.from_matrix([[0, 1, 0], [0, 0, 1], [1, 0, 0]])
-    lines, columns, random = ["HIERARCHY"], [], np.random.default_rng(0)
-    arms, legs, feet = (Rotation.random(rng=random) if dialect.get("twisted") else axes for _ in range(3))
+    lines = ["HIERARCHY"]
+    columns = []
+    random = np.random.default_rng(0)
+    arms, legs, feet = (
+        Rotation.random(rng=random) if dialect.get("twisted") else axes for _ in range(3)
+    )
 
     def joint(key, side, parent_turn, parent_rest):
         _, offset, link = SKELETON[key]
-        rest = arms if "Arm" in key or "Hand" in key else legs if "Leg" in key else feet if "Foot" in key else axes
+        rest = (
+            arms
+            if "Arm" in key or "Hand" in key
+            else legs
+            if "Leg" in key
+            else feet
+            if "Foot" in key
+            else axes
+        )
         index = report.LINK_NAMES.index(link.replace("*", f"{side.lower()}_"))
         turn = axes * Rotation.from_quat(quat[:, index], scalar_first=True) * rest.inv()
         offset = unit * parent_rest.apply(np.multiply(offset, [1, -1 if side == "Right" else 1, 1]))
         moves = key == "Hips" or dialect.get("six", False)
-        channels = [f"{axis}position" for axis in "XYZ" if moves] + [f"{axis}rotation" for axis in order]
+        channels = [f"{axis}position" for axis in "XYZ" if moves] + [
+            f"{axis}rotation" for axis in order
+        ]
         lines.extend([f"{'ROOT' if key == 'Hips' else 'JOINT'} {name(side, key.strip('*'))}", "{"])
-        lines.extend(["OFFSET {} {} {}".format(*offset), f"CHANNELS {len(channels)} {' '.join(channels)}"])
+        lines.extend(
+            ["OFFSET {} {} {}".format(*offset), f"CHANNELS {len(channels)} {' '.join(channels)}"]
+        )
         if moves:
-            columns.append(unit * axes.apply(position[:, 0]) if key == "Hips" else np.tile(offset, (len(quat), 1)))
+            columns.append(
+                unit * axes.apply(position[:, 0])
+                if key == "Hips"
+                else np.tile(offset, (len(quat), 1))
+            )
         columns.append((parent_turn.inv() * turn).as_euler(order, degrees=True))
         if dialect.get("t_pose"):
             columns[-1][0] = 0
@@ -58,12 +94,22 @@ def write_bvh(clip, name=lambda side, part: side + part, unit=100.0, z_up=False,
             for child_side in [side] if side or "*" not in child else ["Left", "Right"]:
                 joint(child, child_side, turn, rest)
         if not children:
-            lines.extend(["End Site", "{", "OFFSET {} {} {}".format(*unit * rest.apply([0.14, 0, -0.05])), "}"])
+            lines.extend(
+                [
+                    "End Site",
+                    "{",
+                    "OFFSET {} {} {}".format(*unit * rest.apply([0.14, 0, -0.05])),
+                    "}",
+                ]
+            )
         lines.append("}")
 
     joint("Hips", "", Rotation.identity(), axes)
     lines += ["MOTION", f"Frames: {len(quat)}", f"Frame Time: {1 / clip.fps:.7f}"]
-    return "\n".join(lines + [" ".join(f"{value:.6f}" for value in row) for row in np.hstack(columns)]) + "\n"
+    return (
+        "\n".join(lines + [" ".join(f"{value:.6f}" for value in row) for row in np.hstack(columns)])
+        + "\n"
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -73,7 +119,9 @@ def empty_cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def walk():
-    qpos = synthetic.perform(0.65, [synthetic.WALK_LEFT, synthetic.WALK_RIGHT], 2, np.array([0.3, 0, 0]))
+    qpos = synthetic.perform(
+        0.65, [synthetic.WALK_LEFT, synthetic.WALK_RIGHT], 2, np.array([0.3, 0, 0])
+    )
     return Clip("walk", 50, qpos[20:121])
 
 
@@ -107,14 +155,21 @@ def test_the_robot_does_what_the_performer_does(walk, load):
 )
 def test_every_dialect_gives_the_same_clip(walk, load, dialect):
     expected = reference_rows(load(write_bvh(walk)), 50)
-    np.testing.assert_allclose(reference_rows(load(write_bvh(walk, **dialect)), 50), expected, atol=0.02)
+    np.testing.assert_allclose(
+        reference_rows(load(write_bvh(walk, **dialect)), 50), expected, atol=0.02
+    )
 
 
 @pytest.mark.parametrize("fps", [30, 120])
 def test_the_frame_rate_does_not_change_the_speed(walk, load, fps):
-    expected, rows = (reference_rows(load(write_bvh(clip)), 50) for clip in (walk, resample(walk, fps)))
+    expected, rows = (
+        reference_rows(load(write_bvh(clip)), 50) for clip in (walk, resample(walk, fps))
+    )
     assert rows.shape == expected.shape
-    assert np.abs(rows - expected)[:, 62:].max() < 0.05 and np.abs(rows - expected)[:, :31].max() < 0.05
+    assert (
+        np.abs(rows - expected)[:, 62:].max() < 0.05
+        and np.abs(rows - expected)[:, :31].max() < 0.05
+    )
 
 
 def test_a_leading_t_pose_is_dropped(walk, load):
@@ -125,7 +180,9 @@ def test_a_leading_t_pose_is_dropped(walk, load):
 
 def test_windows_text_gives_the_same_clip(walk, load):
     text = write_bvh(walk)
-    assert np.array_equal(load("\ufeff" + text.replace("\n", " \r\n\r\n"), "TAKE.BVH").qpos, load(text).qpos)
+    assert np.array_equal(
+        load("\ufeff" + text.replace("\n", " \r\n\r\n"), "TAKE.BVH").qpos, load(text).qpos
+    )
 
 
 def test_an_unknown_skeleton_needs_a_map(walk, load, tmp_path):
@@ -133,7 +190,11 @@ def test_an_unknown_skeleton_needs_a_map(walk, load, tmp_path):
     with pytest.raises(InputError, match="no joint matches left_knee; pass --joint-map.*Bone 7"):
         load(text)
     names = tmp_path / "names.json"
-    for wrong, message in ("[1]", "not a joint map"), ('{"knee": "x"}', "names knee"), ('{"head": "x"}', "no joint x"):
+    for wrong, message in (
+        ("[1]", "not a joint map"),
+        ('{"knee": "x"}', "names knee"),
+        ('{"head": "x"}', "no joint x"),
+    ):
         names.write_text(wrong)
         with pytest.raises(InputError, match=message):
             load(text, joint_map=names)
@@ -153,9 +214,15 @@ def test_an_unknown_skeleton_needs_a_map(walk, load, tmp_path):
         (lambda text: text.replace("0.0200000", "0"), "frame rate"),
         (lambda text: re.sub(r"\n\S+(?=.*\n$)", "\n9000", text), "hips jump in frame 100"),
         (lambda text: re.sub("OFFSET.*", "OFFSET 0 0 0", text), "no toe"),
-        (lambda text: re.sub("(LeftHand\n{\nOFFSET).*", r"\1 0 0 0", text), "left_elbow and left_wrist are in one"),
+        (
+            lambda text: re.sub("(LeftHand\n{\nOFFSET).*", r"\1 0 0 0", text),
+            "left_elbow and left_wrist are in one",
+        ),
         (lambda text: text.replace("}", "", 1), "HIERARCHY breaks off"),
-        (lambda text: text.replace("Zrotation Xrotation", "Zrotation Zrotation", 1), "channel twice"),
+        (
+            lambda text: text.replace("Zrotation Xrotation", "Zrotation Zrotation", 1),
+            "channel twice",
+        ),
     ],
 )
 def test_a_bad_file_is_named_with_its_fault(walk, load, damage, message):
@@ -179,9 +246,14 @@ def test_the_cache_is_used_and_mends_itself(walk, load, tmp_path, monkeypatch):
 @pytest.mark.parametrize("seed", range(4))
 def test_wild_motion_stays_within_the_limits(load, seed):
     random = np.random.default_rng(seed)
-    poses = np.hstack([random.normal([0, 0, 0.9, 3, 0, 0, 0], 0.3, (5, 7)), random.uniform(-2, 2, (5, 31))])
+    poses = np.hstack(
+        [random.normal([0, 0, 0.9, 3, 0, 0, 0], 0.3, (5, 7)), random.uniform(-2, 2, (5, 31))]
+    )
     figures = report.measure(load(write_bvh(resample(Clip("wild", 3, poses), 50))))
-    assert np.isfinite(list(figures.values())).all() and figures["past_limit"] == figures["too_fast"] == 0
+    assert (
+        np.isfinite(list(figures.values())).all()
+        and figures["past_limit"] == figures["too_fast"] == 0
+    )
 
 
 @pytest.mark.parametrize("side, sign", [("left", 1), ("right", -1)])
@@ -192,7 +264,9 @@ def test_an_arm_goes_up_the_side_without_a_flip(side, sign):
 
 def test_the_pendulum_presses_where_it_is_told():
     pressure = np.random.default_rng(0).normal(size=(200, 3)) * [1, 1, 0]
-    np.testing.assert_allclose(pressure_under(centre_over(pressure))[1:-1], pressure[1:-1], atol=1e-9)
+    np.testing.assert_allclose(
+        pressure_under(centre_over(pressure))[1:-1], pressure[1:-1], atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("name", ["02_01", "07_01", "12_02", "16_32", "27_01", "29_01"])
@@ -201,11 +275,14 @@ def test_real_walks_keep_their_stance_foot_planted(reference_data, name):
     assert report.warnings(figures) == [] and figures["sole_high"] < 1
 
 
-@pytest.mark.parametrize("name", ["wave_hello", "jesse_dance", "bvh_test2", "AV_8Walk_Meredith_HVHA_Rep1", "walk"])
+@pytest.mark.parametrize(
+    "name", ["wave_hello", "jesse_dance", "bvh_test2", "AV_8Walk_Meredith_HVHA_Rep1", "walk"]
+)
 def test_real_dialects_give_an_upright_robot_near_its_human(reference_data, name):
     file = reference_data / "formats" / f"{name}.bvh"
     clip = load_motions(file)[0]
-    figures, rows = report.measure(clip, read_human(file.read_text(), {})), reference_rows(clip, 50)
+    figures = report.measure(clip, read_human(file.read_text(), {}))
+    rows = reference_rows(clip, 50)
     assert np.abs(rows[:, 63:65]).mean() < 0.25 and rows[:, 62].min() > 0.6
     assert figures["feet"] < 7 and figures["pelvis"] < 10 and figures["hands"] < 15
     assert set(report.warnings(figures)) <= {"slips"}
@@ -213,11 +290,16 @@ def test_real_dialects_give_an_upright_robot_near_its_human(reference_data, name
 
 @pytest.mark.parametrize("name", ["02_10", "06_08"])  # hands that rub the body, and legs that cross
 def test_real_clips_do_not_collide_in_limx_model(reference_data, name):
-    text = (reference_data / "limx/xml/HU_D04_01.xml").read_text().replace(", ", " ")  # MuJoCo refuses its commas
-    model = mujoco.MjModel.from_xml_string(text.replace("../meshes", str(reference_data / "limx/meshes")))
-    data, columns = mujoco.MjData(model), [model.joint(f"{joint}_joint").qposadr[0] for joint in robot.JOINTS]
+    # MuJoCo refuses its commas.
+    text = (reference_data / "limx/xml/HU_D04_01.xml").read_text().replace(", ", " ")
+    model = mujoco.MjModel.from_xml_string(
+        text.replace("../meshes", str(reference_data / "limx/meshes"))
+    )
+    data = mujoco.MjData(model)
+    columns = [model.joint(f"{joint}_joint").qposadr[0] for joint in robot.JOINTS]
     for qpos in load_motions(reference_data / "mocap" / f"{name}.bvh")[0].qpos:
-        data.qpos[:7], data.qpos[columns] = qpos[:7], qpos[7:]
+        data.qpos[:7] = qpos[:7]
+        data.qpos[columns] = qpos[7:]
         mujoco.mj_kinematics(model, data)
         mujoco.mj_collision(model, data)
         assert data.contact.dist.min(initial=0) > -0.01

@@ -27,24 +27,33 @@ def synthetic(cache):
 
 
 def circling(fps):
-    """Two seconds of a tilted base that turns at 2 rad/s, goes along the world's x at 1 m/s, and swings its joints."""
+    """A tilted base that turns at 2 rad/s and goes along x at 1 m/s, while the joints swing."""
     time = np.arange(2 * fps + 1)[:, None] / fps
     turn = Rotation.from_euler("ZYX", time * [2, 0, 0] + [0, 0.3, -0.2])
     quat = turn.as_quat(canonical=True, scalar_first=True)  # its sign changes on the way
-    return Clip("circling", fps, np.hstack([time * [1, 0, 0] + [0, 0, 0.8], quat, np.sin(3 * time + np.arange(31))]))
+    return Clip(
+        "circling",
+        fps,
+        np.hstack([time * [1, 0, 0] + [0, 0, 0.8], quat, np.sin(3 * time + np.arange(31))]),
+    )
 
 
 @pytest.mark.parametrize("fps", [30, 50, 120])
 @pytest.mark.parametrize("rate", [50, 100])
 def test_rows_match_the_motion_at_any_rate(fps, rate):
-    rows, time = reference_rows(circling(fps), rate), np.arange(2 * rate + 1)[:, None] / rate
+    rows = reference_rows(circling(fps), rate)
+    time = np.arange(2 * rate + 1)[:, None] / rate
     velocity = Rotation.from_euler("ZYX", time * [2, 0, 0] + [0, 0.3, -0.2]).inv().apply([1, 0, 0])
-    phase, ones = 3 * time + np.arange(31), np.ones_like(time)
+    phase = 3 * time + np.arange(31)
+    ones = np.ones_like(time)
     yaw_rate = 2 * np.cos(0.3) * np.cos(0.2) * ones
-    expected = np.hstack([np.sin(phase), 3 * np.cos(phase), ones * [0.8, -0.2, 0.3], velocity, yaw_rate])
+    expected = np.hstack(
+        [np.sin(phase), 3 * np.cos(phase), ones * [0.8, -0.2, 0.3], velocity, yaw_rate]
+    )
     assert rows.dtype == np.float32 and rows.shape == (2 * rate + 1, 69)
     np.testing.assert_allclose(rows[5:-5], expected[5:-5], atol=0.01)
-    np.testing.assert_allclose(rows, expected, atol=0.2)  # the ends have a neighbour on one side only
+    # The ends have a neighbour on one side only.
+    np.testing.assert_allclose(rows, expected, atol=0.2)
 
 
 def test_resampling_keeps_the_frames_that_coincide():
@@ -56,7 +65,9 @@ def test_saved_clips_come_back_exactly(tmp_path):
     clips = [circling(30), Clip("tänzer", 29.876, circling(50).qpos)]
     save_clips(clips, tmp_path / "clips.npz")
     for clip, read in zip(clips, read_clips(tmp_path / "clips.npz"), strict=True):
-        assert (clip.name, clip.fps) == (read.name, read.fps) and np.array_equal(clip.qpos, read.qpos)
+        assert (clip.name, clip.fps) == (read.name, read.fps) and np.array_equal(
+            clip.qpos, read.qpos
+        )
     with pytest.raises(InputError, match="lost.npz"):
         read_clips(tmp_path / "lost.npz")
 
@@ -66,20 +77,28 @@ def test_there_are_twenty_synthetic_clips_that_move_and_have_no_fault(synthetic)
     for name, clip in synthetic.items():
         figures = report.measure(clip)
         assert name.startswith("synthetic_") and np.ptp(clip.qpos[:, 7:], axis=0).max() > 0.25
-        assert report.warnings(figures) == [] and figures["overlap"] == 0 and figures["sole_high"] < 0.1, name
+        assert (
+            report.warnings(figures) == []
+            and figures["overlap"] == 0
+            and figures["sole_high"] < 0.1
+        ), name
 
 
 def test_the_floor_can_supply_the_forces_of_the_synthetic_clips(synthetic):
-    """Inverse dynamics gives the force and moment that each frame needs. The feet on the floor must span its point."""
+    """The feet on the floor must span the centre of pressure that inverse dynamics asks for."""
     model = robot.build_spec().compile()
-    data, needed = mujoco.MjData(model), np.zeros(model.nv)
+    data = mujoco.MjData(model)
+    needed = np.zeros(model.nv)
     for name, clip in synthetic.items():
-        qpos, qvel = clip.qpos, np.zeros((len(clip.qpos) - 1, model.nv))
+        qpos = clip.qpos
+        qvel = np.zeros((len(clip.qpos) - 1, model.nv))
         for i, velocity in enumerate(qvel):
             mujoco.mj_differentiatePos(model, velocity, 1 / clip.fps, qpos[i], qpos[i + 1])
         corners = report.sole_corners(*report.link_poses(qpos))
         for i in range(1, len(qvel), 2):
-            data.qpos, data.qvel, data.qacc = qpos[i], (qvel[i - 1] + qvel[i]) / 2, (qvel[i] - qvel[i - 1]) * clip.fps
+            data.qpos = qpos[i]
+            data.qvel = (qvel[i - 1] + qvel[i]) / 2
+            data.qacc = (qvel[i] - qvel[i - 1]) * clip.fps
             for stage in mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_comVel:
                 stage(model, data)
             mujoco.mj_rne(model, data, 1, needed)
@@ -105,17 +124,24 @@ def test_the_floor_can_supply_the_forces_of_the_synthetic_clips(synthetic):
 def test_the_report_flags_a_spoiled_walk(synthetic, columns, change, warning):
     qpos = synthetic["synthetic_walk_forward"].qpos.copy()
     qpos[:, columns] += change(np.arange(len(qpos)) / 50)
-    assert report.warnings(report.measure(Clip("spoiled", 50, qpos))) == ([warning] if warning else [])
+    assert report.warnings(report.measure(Clip("spoiled", 50, qpos))) == (
+        [warning] if warning else []
+    )
 
 
 def test_the_report_measures_legs_in_each_other():
     qpos = np.tile(np.r_[0, 0, 0.9, 1, 0, 0, 0, robot.per_joint({"shoulder_pitch": -1.5})], (2, 1))
-    # Each foot, 0.7 m below its hip's roll joint and 0.13 m out, comes to the middle. Their capsules' radius is 5 cm.
+    # Each foot, 0.7 m below its hip's roll joint and 0.13 m out, comes to the middle. Their
+    # capsules' radius is 5 cm.
     qpos[1, 7:] += robot.per_joint({"left_hip_roll": -0.163, "right_hip_roll": 0.163})
     assert report.penetration(qpos) == pytest.approx([0, 0.1], abs=0.005)
 
 
 def test_a_cached_start_imports_nothing_slow(synthetic, cache):
-    code = "import sys, oli.motions as m; [m.reference_rows(c, 50) for c in m.load_motions(None)]; print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"XDG_CACHE_HOME": str(cache)})
+    code = "import sys, oli.motions as m\n"
+    code += "m.reference_rows(m.load_motions(None)[0], 50)\n"
+    code += "print(*sys.modules)"
+    modules = subprocess.check_output(
+        [sys.executable, "-c", code], env=os.environ | {"XDG_CACHE_HOME": str(cache)}
+    )
     assert not {"mink", "scipy", "pooch", "torch"} & set(modules.decode().split())

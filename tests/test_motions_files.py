@@ -16,9 +16,11 @@ from oli.motions import cmu, load, load_motions
 from oli_tools.retarget import retarget
 
 RANDOM = np.random.default_rng(0)
-POSITION, ANGLES = RANDOM.uniform(0.5, 1, (10, 3)), RANDOM.uniform(robot.LOWER, robot.UPPER, (10, 31))
+POSITION = RANDOM.uniform(0.5, 1, (10, 3))
+ANGLES = RANDOM.uniform(robot.LOWER, robot.UPPER, (10, 31))
 TURN = Rotation.from_rotvec(np.arange(10)[:, None] * [0.01, 0.02, 0.03])
-XYZW, WXYZ = TURN.as_quat(), TURN.as_quat(scalar_first=True)
+XYZW = TURN.as_quat()
+WXYZ = TURN.as_quat(scalar_first=True)
 QPOS = np.hstack([POSITION, WXYZ, ANGLES])
 SHUFFLE = RANDOM.permutation(31)
 NAMES = [f"{robot.JOINTS[i]}_joint" for i in SHUFFLE]
@@ -30,8 +32,18 @@ def bodies(base):
     return np.stack([np.zeros_like(base), base], axis=1)
 
 
-GMR = {"fps": np.float64(30), "root_pos": POSITION, "root_rot": XYZW, "dof_pos": ANGLES, "link_body_list": None}
-LIMX = {"fps": np.array([30]), "joint_pos": ANGLES[:, SHUFFLE], "joint_names": np.array(NAMES, object)}
+GMR = {
+    "fps": np.float64(30),
+    "root_pos": POSITION,
+    "root_rot": XYZW,
+    "dof_pos": ANGLES,
+    "link_body_list": None,
+}
+LIMX = {
+    "fps": np.array([30]),
+    "joint_pos": ANGLES[:, SHUFFLE],
+    "joint_names": np.array(NAMES, object),
+}
 LIMX |= {"body_pos_w": bodies(POSITION), "body_quat_w": bodies(WXYZ)}
 LIMX |= {"body_names": np.array(["world", "base_link"], object)}
 LIMX_NPY = {"fps": 30, "dof_names": NAMES, "body_names": ["world", "base_link"]}
@@ -74,19 +86,29 @@ def write(path, content, protocol=4):
         ("tabs.csv", CSV.replace(",", "\t")),
         ("header.csv", ",".join(f"column {i}" for i in range(38)) + "\n" + CSV),
         ("pandas.csv", table(np.arange(38)[None]) + CSV),
-        ("named.csv", "x,y,z,qw,qx,qy,qz," + ",".join(NAMES) + "\n" + table(POSITION, WXYZ, ANGLES[:, SHUFFLE])),
+        (
+            "named.csv",
+            "x,y,z,qw,qx,qy,qz,"
+            + ",".join(NAMES)
+            + "\n"
+            + table(POSITION, WXYZ, ANGLES[:, SHUFFLE]),
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
 )
 def test_every_layout_gives_the_same_clip(tmp_path, name, content):
-    (clip,) = load_motions(write(tmp_path / name, content), fps=30 if isinstance(content, str) else 99)
+    (clip,) = load_motions(
+        write(tmp_path / name, content), fps=30 if isinstance(content, str) else 99
+    )
     assert clip.fps == 30
     np.testing.assert_allclose(clip.qpos, QPOS, atol=1e-12)
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 5])
 def test_every_pickle_protocol_is_read(tmp_path, protocol):
-    np.testing.assert_allclose(load_motions(write(tmp_path / "gmr.pkl", GMR, protocol))[0].qpos, QPOS)
+    np.testing.assert_allclose(
+        load_motions(write(tmp_path / "gmr.pkl", GMR, protocol))[0].qpos, QPOS
+    )
 
 
 @pytest.mark.parametrize(
@@ -94,7 +116,11 @@ def test_every_pickle_protocol_is_read(tmp_path, protocol):
     [
         ("no_rate.csv", CSV, "--motion-fps"),
         ("cut.csv", CSV[:-100], "line 10 has 3. values, not 38"),
-        ("gap.csv", CSV.replace(str(POSITION[3, 1]), ""), "line 4: could not convert string to float: ''"),
+        (
+            "gap.csv",
+            CSV.replace(str(POSITION[3, 1]), ""),
+            "line 4: could not convert string to float: ''",
+        ),
         ("formula.csv", CSV.replace(str(POSITION[0, 0]), "#REF!"), "line 1: could not convert"),
         ("g1.csv", table(POSITION, XYZW, ANGLES[:, :29]), "29 joints and Oli has 31"),
         ("empty.npz", "", "empty"),
@@ -107,7 +133,11 @@ def test_every_pickle_protocol_is_read(tmp_path, protocol):
         ("centimetres.pkl", GMR | {"root_pos": 100 * POSITION}, "metres"),
         ("quaternion.pkl", GMR | {"root_rot": 0 * XYZW}, "quaternion"),
         ("rate.pkl", GMR | {"fps": 0}, "frame rate is 0"),
-        ("renamed.npz", LIMX | {"joint_names": ["tail", *NAMES[1:]]}, f"no joint {robot.JOINTS[SHUFFLE[0]]}"),
+        (
+            "renamed.npz",
+            LIMX | {"joint_names": ["tail", *NAMES[1:]]},
+            f"no joint {robot.JOINTS[SHUFFLE[0]]}",
+        ),
         ("take.fbx", "hello", "not a motion file"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
@@ -129,7 +159,9 @@ def test_loading_never_runs_code(tmp_path, name):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("name, joints", [("0807_yanjie_walk_001.pkl", 29), ("k1_fight_final_deploy.npz", 22)])
+@pytest.mark.parametrize(
+    "name, joints", [("0807_yanjie_walk_001.pkl", 29), ("k1_fight_final_deploy.npz", 22)]
+)
 def test_real_files_of_other_robots_are_refused(reference_data, name, joints):
     with pytest.raises(InputError, match=f"{joints} joints and Oli has 31"):
         load_motions(reference_data / "formats" / name)
@@ -151,7 +183,7 @@ def test_a_folder_loses_no_clip_in_silence(tmp_path, capsys):
         write(tmp_path / name, "hello")
     assert [clip.name for clip in load_motions(tmp_path)] == ["a_b", "A_b_2"]
     assert capsys.readouterr().err.splitlines() == [
-        f"{tmp_path / 'take.fbx'}: left out, since motion files end in .bvh, .csv, .npy, .npz, .pkl",
+        f"{tmp_path}/take.fbx: left out, since motion files end in .bvh, .csv, .npy, .npz, .pkl",
         f"{tmp_path / 'more/A b.pkl'}: another clip is called A_b, so this one is A_b_2",
     ]
     write(tmp_path / "z.pkl", "")
@@ -161,8 +193,13 @@ def test_a_folder_loses_no_clip_in_silence(tmp_path, capsys):
 
 def test_cmu_is_fetched_once_and_checked(tmp_path, monkeypatch, capsys):
     served = write(tmp_path / "02_01.pkl", GMR)
-    pinned = write(tmp_path / "pinned.txt", f"sha256,path\n{hashlib.sha256(served.read_bytes()).hexdigest()},02_01.pkl")
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+    pinned = write(
+        tmp_path / "pinned.txt",
+        f"sha256,path\n{hashlib.sha256(served.read_bytes()).hexdigest()},02_01.pkl",
+    )
+    with HTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -187,13 +224,16 @@ def test_the_pinned_checksums_are_those_of_the_real_recordings(reference_data, m
 
 
 def test_retarget_writes_what_it_reads_and_overwrites_nothing_unasked(tmp_path, capsys):
-    source, out = write(tmp_path / "take.pkl", GMR), tmp_path / "out"
+    source = write(tmp_path / "take.pkl", GMR)
+    out = tmp_path / "out"
     retarget([source], out)
     assert "| take " in capsys.readouterr().out and "| take " in (out / "report.md").read_text()
     np.testing.assert_allclose(load_motions(out)[0].qpos, QPOS, atol=1e-12)
     with np.load(out / "take.npz") as written:
         assert written["body_names"][0] == "base_link"
-        np.testing.assert_allclose(written["body_ang_vel_w"][:, 0], [[0.3, 0.6, 0.9]] * 10, atol=1e-3)
+        np.testing.assert_allclose(
+            written["body_ang_vel_w"][:, 0], [[0.3, 0.6, 0.9]] * 10, atol=1e-3
+        )
     with pytest.raises(InputError, match="exists already"):
         retarget([source], out)
     with pytest.raises(InputError, match="one of the inputs"):

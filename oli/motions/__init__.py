@@ -1,4 +1,4 @@
-"""Motion clips for Oli: reading them, retargeting human recordings and generating the synthetic ones."""
+"""Motion clips for Oli: read from files, retargeted from humans, or generated."""
 
 from oli.motions.clip import Clip, read_clips, reference_rows, resample, save_clips
 from oli.motions.load import load_motions

@@ -1,4 +1,4 @@
-"""Read the dictionaries of arrays in .npz, .npy and .pkl files, without running anything that they name."""
+"""Read the arrays in .npz, .npy and .pkl files, without running anything that they name."""
 
 import pickle
 import zipfile
@@ -9,13 +9,15 @@ import numpy as np
 
 from oli import InputError
 
-# All that a pickle may call: what NumPy rebuilds its arrays with, under its old and its new module names.
+# All that a pickle may call: what NumPy rebuilds its arrays with.
 REBUILDERS = {
     "dtype": np.dtype,
     "ndarray": None,  # only ever an argument of `_reconstruct`
     "_reconstruct": lambda *_: np.empty(0),
     "scalar": lambda dtype, data: np.frombuffer(data, dtype)[0],
-    "_frombuffer": lambda data, dtype, shape, order: np.frombuffer(data, dtype).reshape(shape, order=order),
+    "_frombuffer": lambda data, dtype, shape, order: np.frombuffer(data, dtype).reshape(
+        shape, order=order
+    ),
 }
 
 
@@ -25,13 +27,18 @@ class ArrayUnpickler(pickle.Unpickler):
             return REBUILDERS[name]
         if (module, name) == ("_codecs", "encode"):  # how protocol 2 writes bytes
             return lambda text, _: text.encode("latin-1")
-        raise InputError(f"loading it would run {module}.{name}; save it with NumPy arrays, lists and numbers only")
+        raise InputError(
+            f"loading it would run {module}.{name}; "
+            "save it with NumPy arrays, lists and numbers only"
+        )
 
 
 def read_npy(file: IO[bytes]) -> np.ndarray:
     """As `np.load`, but an array of objects goes through `ArrayUnpickler`."""
     old = np.lib.format.read_magic(file) == (1, 0)
-    dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(file)[2]
+    dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
+        file
+    )[2]
     if dtype.hasobject:
         return ArrayUnpickler(file).load()
     file.seek(0)
@@ -43,12 +50,21 @@ def read_arrays(path: Path) -> dict[str, Any]:
         try:
             if path.suffix.lower() == ".npz":
                 with zipfile.ZipFile(file) as archive:
-                    return {name.removesuffix(".npy"): read_npy(archive.open(name)) for name in archive.namelist()}
-            content = read_npy(file)[()] if path.suffix.lower() == ".npy" else ArrayUnpickler(file).load()
+                    return {
+                        name.removesuffix(".npy"): read_npy(archive.open(name))
+                        for name in archive.namelist()
+                    }
+            content = (
+                read_npy(file)[()] if path.suffix.lower() == ".npy" else ArrayUnpickler(file).load()
+            )
         except InputError:
             raise
         except Exception as error:  # a damaged pickle can raise nearly anything
-            raise InputError(f"it is cut off or damaged ({type(error).__name__}); export it again") from error
+            raise InputError(
+                f"it is cut off or damaged ({type(error).__name__}); export it again"
+            ) from error
     if not isinstance(content, dict):
-        raise InputError("it holds no dictionary of arrays; see docs/motions.md for the layouts that are read")
+        raise InputError(
+            "it holds no dictionary of arrays; see docs/motions.md for the layouts that are read"
+        )
     return content

@@ -1,7 +1,7 @@
 """Where Oli's centre of mass must be for its feet to carry it.
 
-The body is taken as an inverted pendulum: a centre of mass c at height h presses on the floor at p = c - (h / g) c'',
-and p must lie under the feet. Points here are [frames, 3], on the floor.
+The body is taken as an inverted pendulum: a centre of mass c at height h presses on the floor at
+p = c - (h / g) c'', and p must lie under the feet. Points here are [frames, 3], on the floor.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from oli import robot, shapes
 from oli.motions.signals import RATE
 
 LAG = 0.88 / 9.81 * RATE**2  # h / g, in frames squared
-SAFE_SOLE = np.array([0.05, 0.015, 0.0])  # m: how far from the middle of a sole the pressure is let go
+SAFE_SOLE = np.array([0.05, 0.015, 0.0])  # m: the pressure's room about the middle of a sole
 FLATTEN = np.array([1.0, 1.0, 0.0])
 
 
@@ -40,7 +40,8 @@ class Foot:
 
 def pressure_under(centre: np.ndarray) -> np.ndarray:
     """Where a centre of mass on this path presses on the floor."""
-    return (centre - LAG * np.pad(np.diff(centre, 2, axis=0), ((1, 1), (0, 0)), mode="edge")) * FLATTEN
+    acceleration = np.pad(np.diff(centre, 2, axis=0), ((1, 1), (0, 0)), mode="edge")
+    return (centre - LAG * acceleration) * FLATTEN
 
 
 def centre_over(pressure: np.ndarray) -> np.ndarray:
@@ -58,10 +59,11 @@ def loads(pressure: np.ndarray, feet: list[Foot]) -> np.ndarray:
 
 
 def rebalance(pressure: np.ndarray, feet: list[Foot]) -> np.ndarray:
-    """The shift of a centre of mass that brings its pressure under these feet, wherever it is not."""
+    """The shift of a centre of mass that brings its pressure under these feet."""
     contacts = np.array([foot.contact for foot in feet])
     shares = np.where(contacts.all(0), loads(pressure, feet), contacts)[..., None]
-    support = sum(share * foot.point(robot.SOLE_CENTRE) * FLATTEN for foot, share in zip(feet, shares))
+    soles = [foot.point(robot.SOLE_CENTRE) * FLATTEN for foot in feet]
+    support = shares[0] * soles[0] + shares[1] * soles[1]
     correction = np.zeros_like(pressure)
     for foot, share in zip(feet, shares):
         lean = np.clip(foot.rotation.apply(pressure - support, inverse=True), -SAFE_SOLE, SAFE_SOLE)

@@ -7,15 +7,18 @@ import numpy as np
 
 from oli import InputError
 
-MIN_SECONDS, MAX_SECONDS = 0.1, 3600.0
-MIN_FPS, MAX_FPS = 1.0, 2000.0
+MIN_SECONDS = 0.1
+MAX_SECONDS = 3600.0
+MIN_FPS = 1.0
+MAX_FPS = 2000.0
 
 
 @dataclass(frozen=True, eq=False)
 class Clip:
     name: str
     fps: float
-    qpos: np.ndarray  # [frames, 38]: the base's position, its wxyz quaternion, and the angles of `robot.JOINTS`
+    # [frames, 38]: the base's position, its wxyz quaternion, and the angles of `robot.JOINTS`.
+    qpos: np.ndarray
 
     @property
     def seconds(self) -> float:
@@ -25,11 +28,17 @@ class Clip:
 def check_length(frames: int, fps: float) -> None:
     """Refuse a frame rate or a duration that no clip can have."""
     if not MIN_FPS <= fps <= MAX_FPS:
-        raise InputError(f"its frame rate is {fps:g} a second; give one from {MIN_FPS:g} to {MAX_FPS:g}")
+        raise InputError(
+            f"its frame rate is {fps:g} a second; give one from {MIN_FPS:g} to {MAX_FPS:g}"
+        )
     if (frames - 1) / fps < MIN_SECONDS:
-        raise InputError(f"it has {frames} frame(s) of motion; a clip must last at least {MIN_SECONDS:g} s")
+        raise InputError(
+            f"it has {frames} frame(s) of motion; a clip must last at least {MIN_SECONDS:g} s"
+        )
     if (frames - 1) / fps > MAX_SECONDS:
-        raise InputError(f"it lasts {(frames - 1) / fps:.0f} s; cut it into clips of at most {MAX_SECONDS:.0f} s")
+        raise InputError(
+            f"it lasts {(frames - 1) / fps:.0f} s; cut it into clips of at most {MAX_SECONDS:.0f} s"
+        )
 
 
 def rate_of_change(values: np.ndarray, fps: float) -> np.ndarray:
@@ -38,17 +47,19 @@ def rate_of_change(values: np.ndarray, fps: float) -> np.ndarray:
 
 
 def interpolate(values: np.ndarray, fps: float, rate: float) -> np.ndarray:
-    """[frames, n] at `fps` -> the same at `rate`. The curve is a cubic (Catmull-Rom), so velocities have no steps."""
+    """[frames, n] at `fps` -> at `rate`, by Catmull-Rom cubics so that velocities are smooth."""
     # The allowance keeps the last frame of a file whose frame time is rounded, such as 0.0083333.
     frame = np.arange(int((len(values) - 1) / fps * rate + 0.01) + 1) * (fps / rate)
     i = np.minimum(frame.astype(int), len(values) - 2)
-    t, slope = (frame - i)[:, None], rate_of_change(values, 1)
+    t = (frame - i)[:, None]
+    slope = rate_of_change(values, 1)
     chord = values[i + 1] - values[i]
-    return values[i] + t * chord + t * (1 - t) * ((1 - t) * (slope[i] - chord) - t * (slope[i + 1] - chord))
+    bulge = (1 - t) * (slope[i] - chord) - t * (slope[i + 1] - chord)
+    return values[i] + t * chord + t * (1 - t) * bulge
 
 
 def continuous(quats: np.ndarray) -> np.ndarray:
-    """[frames, ..., 4] without changes of sign: q and -q are one rotation, but no curve leads through both."""
+    """[frames, ..., 4] without flips from q to -q, through which no curve can be drawn."""
     flipped = (quats * np.concatenate([quats[:1], quats[:-1]])).sum(-1, keepdims=True) < 0
     return quats * np.cumprod(np.where(flipped, -1, 1), axis=0)
 
@@ -65,25 +76,28 @@ def resample(clip: Clip, rate: float) -> Clip:
 def reference_rows(clip: Clip, rate: float) -> np.ndarray:
     """[steps, 69], one row for each policy step at `rate` Hz.
 
-    A row holds 31 joint angles, 31 joint velocities, the base's height, roll and pitch (of yaw-pitch-roll angles),
-    its velocity in its own frame, and its rate of turn about its own z axis.
+    A row holds 31 joint angles, 31 joint velocities, the base's height, roll and pitch (of
+    yaw-pitch-roll angles), its velocity in its own frame, and its rate of turn about its z axis.
     """
     qpos = resample(clip, rate).qpos
     change = rate_of_change(qpos, rate)
-    (w, x, y, z), (dw, dx, dy, dz) = qpos[:, 3:7].T, change[:, 3:7].T
+    w, x, y, z = qpos[:, 3:7].T
+    dw, dx, dy, dz = change[:, 3:7].T
     roll = np.arctan2(2 * (w * x + y * z), 1 - 2 * (x * x + y * y))
     pitch = np.arcsin(np.clip(2 * (w * y - z * x), -1, 1))
     twist = 2 * np.cross(qpos[:, 4:7], change[:, :3])
-    velocity = change[:, :3] - w[:, None] * twist + np.cross(qpos[:, 4:7], twist)  # turned by the inverse of q
+    velocity = change[:, :3] - w[:, None] * twist + np.cross(qpos[:, 4:7], twist)  # q* v q
     yaw_rate = 2 * (w * dz - x * dy + y * dx - z * dw)  # the z part of 2 q* dq/dt
-    return np.column_stack([qpos[:, 7:], change[:, 7:], qpos[:, 2], roll, pitch, velocity, yaw_rate]).astype(np.float32)
+    columns = [qpos[:, 7:], change[:, 7:], qpos[:, 2], roll, pitch, velocity, yaw_rate]
+    return np.column_stack(columns).astype(np.float32)
 
 
 def save_clips(clips: list[Clip], path: Path) -> None:
     """Write the clips exactly, as one .npz without pickles."""
     with open(path, "wb") as file:
         names, fps, frames = zip(*[(clip.name, float(clip.fps), len(clip.qpos)) for clip in clips])
-        np.savez(file, names=names, fps=fps, frames=frames, qpos=np.concatenate([clip.qpos for clip in clips]))
+        qpos = np.concatenate([clip.qpos for clip in clips])
+        np.savez(file, names=names, fps=fps, frames=frames, qpos=qpos)
 
 
 def read_clips(path: Path) -> list[Clip]:
@@ -91,6 +105,8 @@ def read_clips(path: Path) -> list[Clip]:
     try:
         with open(path, "rb") as file, np.load(file) as saved:
             parts = np.split(saved["qpos"], np.cumsum(saved["frames"])[:-1])
-            return [Clip(*fields) for fields in zip(saved["names"].tolist(), saved["fps"].tolist(), parts)]
+            return list(map(Clip, saved["names"].tolist(), saved["fps"].tolist(), parts))
     except Exception as error:  # NumPy and zipfile have many ways to say that a file is damaged
-        raise InputError(f"{path}: cannot read its clips ({error}); restore the file from a copy") from error
+        raise InputError(
+            f"{path}: cannot read its clips ({error}); restore the file from a copy"
+        ) from error

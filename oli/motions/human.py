@@ -1,7 +1,8 @@
-"""A recorded human at Oli's size and in Oli's axes, freed of the file's units, up axis and rest pose.
+"""A recorded human at Oli's size and in its axes, freed of the file's units and rest pose.
 
-Each part gets the frame of the link that stands for it: x forward, y left and z up in a body that stands with its
-arms hanging. A BVH file does not say how its joints' axes lie in the body, so that is measured from the motion.
+Each part gets the frame of the link that stands for it: x forward, y left and z up in a body that
+stands with its arms hanging. A BVH file does not say how its joints' axes lie in the body, so that
+is measured from the motion.
 """
 
 from dataclasses import dataclass
@@ -17,8 +18,12 @@ from oli.motions.skeleton import BONES, SIDES, match_parts
 
 CUTOFF = 6.0  # Hz: what is faster is mostly the capture's noise
 TOP_SPEED = 50.0  # m/s: hips that move faster were lost by the capture
-LEG = [robot.JOINTS.index(f"left_{name}") + 1 for name in ("hip_roll", "hip_yaw", "knee", "ankle_pitch")]
-LEG_LENGTH, ANKLE_HEIGHT = -robot.OFFSET[LEG, 2].sum(), -shapes.SOLE_CORNERS[0, 2]
+LEG = [
+    robot.JOINTS.index(f"left_{name}") + 1
+    for name in ("hip_roll", "hip_yaw", "knee", "ankle_pitch")
+]
+LEG_LENGTH = -robot.OFFSET[LEG, 2].sum()
+ANKLE_HEIGHT = -shapes.SOLE_CORNERS[0, 2]
 UP = np.array([0.0, 0.0, 1.0])
 
 
@@ -26,7 +31,8 @@ UP = np.array([0.0, 0.0, 1.0])
 class Human:
     """One row a frame, at `RATE`. The floor is at z = 0."""
 
-    position: dict[str, np.ndarray]  # of each joint; "pelvis" is between the hips and "chest" between the shoulders
+    # Of each joint; "pelvis" is between the hips and "chest" between the shoulders.
+    position: dict[str, np.ndarray]
     rotation: dict[str, Rotation]  # of the part that starts at that joint
     bend: dict[str, np.ndarray]  # of the knees and elbows, signed as Oli's are
 
@@ -38,29 +44,44 @@ def read_human(text: str, name_map: dict[str, str]) -> Human:
     across = unit(position["left_shoulder"] - position["right_shoulder"])
     spine = unit(position["chest"] - position["pelvis"])
 
-    # A rig's axes lie along its bones, or along the world's as it stands at rest. Either way, one runs up the spine.
-    rotation, bend = {}, {}
-    for part, like, sideways in ("pelvis", "pelvis", left), ("chest", "chest", across), ("head", "chest", across):
-        y, z = local_mean(axes[like], sideways), nearest_axis(local_mean(axes[like], spine))
+    # A rig's axes lie along its bones, or along the world's as it stands at rest. Either way, one
+    # runs up the spine.
+    rotation = {}
+    bend = {}
+    for part, like, sideways in (
+        ("pelvis", "pelvis", left),
+        ("chest", "chest", across),
+        ("head", "chest", across),
+    ):
+        y = local_mean(axes[like], sideways)
+        z = nearest_axis(local_mean(axes[like], spine))
         rotation[part] = frame(axes[part] @ z, axes[part] @ y)
 
     for side in SIDES:
-        for limb, sign, sideways in (("hip", "knee", "ankle"), 1, left), (("shoulder", "elbow", "wrist"), -1, across):
+        for limb, sign, sideways in (
+            (("hip", "knee", "ankle"), 1, left),
+            (("shoulder", "elbow", "wrist"), -1, across),
+        ):
             root, middle, end = (f"{side}_{joint}" for joint in limb)
-            upper, lower = unit(position[root] - position[middle]), unit(position[middle] - position[end])
+            upper = unit(position[root] - position[middle])
+            lower = unit(position[middle] - position[end])
             normal = sign * np.cross(upper, lower)  # it shows the hinge only when the limb is bent
             hinge = local_mean(axes[root], normal + 0.01 * sideways)
             rotation[root] = frame(upper, normal + 0.5 * axes[root] @ hinge)
             bend[middle] = sign * np.arccos(np.clip((upper * lower).sum(1), -1, 1))
             if limb[-1] == "wrist":  # with its channels at zero, an arm is straight and untwisted
-                rotation[end] = frame(axes[end] @ local_mean(axes[middle], lower), axes[end] @ hinge)
+                rotation[end] = frame(
+                    axes[end] @ local_mean(axes[middle], lower), axes[end] @ hinge
+                )
 
-    # A foot is flat when its ankle is lowest and slowest. If it never comes down, it is square to its shin on average.
+    # A foot is flat when its ankle is lowest and slowest. If it never comes down, it is square to
+    # its shin on average.
     lowest = np.minimum(position["left_ankle"][:, 2], position["right_ankle"][:, 2])
     floor = np.percentile(lowest, 20)
     for side in SIDES:
         knee, ankle, toe = (position[f"{side}_{joint}"] for joint in ("knee", "ankle", "toe"))
-        foot, speed = axes[f"{side}_ankle"], length(rate_of_change(ankle, RATE))
+        foot = axes[f"{side}_ankle"]
+        speed = length(rate_of_change(ankle, RATE))
         flat = np.exp(-np.maximum(ankle[:, 2] - floor, 0) / 0.02) / (1 + (speed / 0.1) ** 2)
         up = foot @ local_mean(foot, flat[:, None] * UP + 1e-4 * unit(knee - ankle))
         rotation[f"{side}_ankle"] = frame(up, np.cross(up, toe - ankle))
@@ -69,19 +90,37 @@ def read_human(text: str, name_map: dict[str, str]) -> Human:
     return Human({part: points - origin for part, points in position.items()}, rotation, bend)
 
 
-def read_joints(text: str, name_map: dict[str, str]) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Each part's position and the rig's own axes there: smoothed, at `RATE`, z up, and with legs as long as Oli's."""
+def read_joints(
+    text: str, name_map: dict[str, str]
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Each part's position and the rig's axes there: smooth, at `RATE`, z up, at Oli's size."""
     joints, frames, fps = bvh.parse(text)
     parts = match_parts(joints, name_map)
     poses = bvh.world_poses(list(parts.values()), frames)
     at = {part: poses[joint][0] for part, joint in parts.items()}
-    at["pelvis"], at["chest"] = ((at[f"left_{joint}"] + at[f"right_{joint}"]) / 2 for joint in ("hip", "shoulder"))
+    at["pelvis"], at["chest"] = (
+        (at[f"left_{joint}"] + at[f"right_{joint}"]) / 2 for joint in ("hip", "shoulder")
+    )
 
     bones = [(f"{side}_{a}", f"{side}_{b}") for side in SIDES for a, b in BONES]
-    for a, b in [*bones, ("left_hip", "right_hip"), ("left_shoulder", "right_shoulder"), ("pelvis", "chest")]:
+    for a, b in [
+        *bones,
+        ("left_hip", "right_hip"),
+        ("left_shoulder", "right_shoulder"),
+        ("pelvis", "chest"),
+    ]:
         if np.all(at[a] == at[b], axis=1).any():
-            raise InputError(f"its {a} and {b} are in one place; export it with offsets, or name them with --joint-map")
-    leg = 2 * np.mean([length(at[f"{side}_{end}"] - at[f"{side}_knee"]) for side in SIDES for end in ("hip", "ankle")])
+            raise InputError(
+                f"its {a} and {b} are in one place; "
+                "export it with offsets, or name them with --joint-map"
+            )
+    leg = 2 * np.mean(
+        [
+            length(at[f"{side}_{end}"] - at[f"{side}_knee"])
+            for side in SIDES
+            for end in ("hip", "ankle")
+        ]
+    )
     up = nearest_axis((at["chest"] - (at["left_ankle"] + at["right_ankle"]) / 2).mean(0))
     upright = Rotation.align_vectors(UP, up)[0].as_matrix()
 
@@ -89,9 +128,14 @@ def read_joints(text: str, name_map: dict[str, str]) -> tuple[dict[str, np.ndarr
     leaps = length(np.diff([points[:3] for points in at.values()], axis=1)).max(0)
     start = int(len(leaps) > 1 and leaps[0] > 0.05 * leg + 3 * leaps[1])
     check_length(frames - start, fps)
-    jumps = np.abs(np.diff(at["pelvis"][start:], axis=0)).max(1) > TOP_SPEED / fps * leg / LEG_LENGTH
+    jumps = (
+        np.abs(np.diff(at["pelvis"][start:], axis=0)).max(1) > TOP_SPEED / fps * leg / LEG_LENGTH
+    )
     if jumps.any():
-        raise InputError(f"the hips jump in frame {start + jumps.argmax() + 1}; repair the capture or cut it there")
+        raise InputError(
+            f"the hips jump in frame {start + jumps.argmax() + 1}; "
+            "repair the capture or cut it there"
+        )
 
     def tidy(values: np.ndarray) -> np.ndarray:
         rows = lowpass(values[start:].reshape(frames - start, -1), CUTOFF, fps)
@@ -102,7 +146,7 @@ def read_joints(text: str, name_map: dict[str, str]) -> tuple[dict[str, np.ndarr
 
 
 def local_mean(axes: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """The mean direction of the vectors [frames, 3], as seen from the moving axes [frames, 3, 3]."""
+    """The mean direction of vectors [frames, 3], as seen from moving axes [frames, 3, 3]."""
     return unit(np.einsum("tij,ti->j", axes, vectors))
 
 
@@ -112,5 +156,6 @@ def nearest_axis(vector: np.ndarray) -> np.ndarray:
 
 def frame(up: np.ndarray, left: np.ndarray) -> Rotation:
     """The rotations whose z axis is `up` and whose y axis is as near to `left` as that allows."""
-    x, z = unit(np.cross(left, up)), unit(up)
+    x = unit(np.cross(left, up))
+    z = unit(up)
     return Rotation.from_matrix(np.stack([x, np.cross(z, x), z], axis=-1))

@@ -1,4 +1,4 @@
-"""Inverse kinematics: the joint angles that bring Oli nearest to its targets, frame by frame, within its limits."""
+"""Inverse kinematics: the angles that bring Oli nearest to its targets, within its limits."""
 
 import mink
 import numpy as np
@@ -21,12 +21,15 @@ LINK_COSTS = {  #     per metre, and per radian about the link's x, y and z
 # fmt: on
 CENTRE_COST = 50.0  # per metre of the centre of mass, over the floor
 # The body gives way to a foot on the floor, and a foot in the air gives way to the body.
-STANCE_FACTOR, FADE_SECONDS, FADE_HEIGHT = 50.0, 0.08, 0.015  # times the cost above, fading away from a contact
+STANCE_FACTOR = 50.0  # times the cost above
+FADE_SECONDS = 0.08  # the factor fades with the time from a contact,
+FADE_HEIGHT = 0.015  # m: and with the sole's height
 GAP = 0.015  # m, kept between the body's shapes
 MARGIN = 0.02  # rad, kept from the joints' limits
 STRAIGHTEST_KNEE = 0.1  # rad: at 0 a knee cannot change the leg's length, and snaps
 SPEED_SHARE = 0.8  # of the motors' top speed
-START = robot.HOME + robot.per_joint({"left_shoulder_roll": 0.3, "right_shoulder_roll": -0.3})  # nothing touches
+# The first guess, in which no two shapes touch.
+START = robot.HOME + robot.per_joint({"left_shoulder_roll": 0.3, "right_shoulder_roll": -0.3})
 DAMPING = 0.1  # on each step of every joint
 CUTOFF = 8.0  # Hz: smooths the kinks where a limit takes hold
 
@@ -38,30 +41,42 @@ def solve(
     angles: np.ndarray,
     angle_costs: np.ndarray,
 ) -> np.ndarray:
-    """qpos [frames, 38] from the poses of links (the base at least), feet, centre of mass and angles."""
+    """qpos [frames, 38] from targets for links (the base at least), feet, centre and angles."""
     model = shapes.build_model()
-    model.jnt_range[1:, 0] = np.maximum(robot.LOWER + MARGIN, robot.per_joint({"knee": STRAIGHTEST_KNEE}, -np.inf))
+    straightest = robot.per_joint({"knee": STRAIGHTEST_KNEE}, -np.inf)
+    model.jnt_range[1:, 0] = np.maximum(robot.LOWER + MARGIN, straightest)
     model.jnt_range[1:, 1] = robot.UPPER - MARGIN
     # mink's limits are per call of `solve_ik` when its dt is 1.
-    steps = {f"{joint}_joint": SPEED_SHARE * speed / RATE for joint, speed in zip(robot.JOINTS, robot.SPEED_LIMIT)}
+    top_steps = SPEED_SHARE * robot.SPEED_LIMIT / RATE
+    steps = {f"{joint}_joint": step for joint, step in zip(robot.JOINTS, top_steps)}
     # The negative relaxation eases apart shapes that have crept inside the gap.
-    apart = mink.CollisionAvoidanceLimit(model, shapes.APART, 0.5, GAP, 0.08, bound_relaxation=-0.001)
+    apart = mink.CollisionAvoidanceLimit(
+        model, shapes.APART, 0.5, GAP, 0.08, bound_relaxation=-0.001
+    )
     limits = [mink.ConfigurationLimit(model), mink.VelocityLimit(model, steps), apart]
 
     links = links | {name: (foot.position, foot.rotation) for name, foot in zip(robot.FEET, feet)}
-    poses = {name: np.hstack([turn.as_quat(scalar_first=True), at]) for name, (at, turn) in links.items()}
-    costs = {name: next(cost for part, cost in LINK_COSTS.items() if name.endswith(part)) for name in links}
-    tasks = {name: mink.FrameTask(f"{name}_link", "body", *costs[name]) for name in links}
+    poses = {}
+    tasks = {}
+    for name, (position, rotation) in links.items():
+        poses[name] = np.hstack([rotation.as_quat(scalar_first=True), position])
+        costs = LINK_COSTS[name.removeprefix("left_").removeprefix("right_")]
+        tasks[name] = mink.FrameTask(f"{name}_link", "body", *costs)
     swing_cost = tasks[robot.FEET[0]].cost.copy()
-    freedom = [np.minimum(foot.airborne() / FADE_SECONDS, np.abs(foot.height()) / FADE_HEIGHT) for foot in feet]
+    freedom = [
+        np.minimum(foot.airborne() / FADE_SECONDS, np.abs(foot.height()) / FADE_HEIGHT)
+        for foot in feet
+    ]
     firmness = 1 + STANCE_FACTOR * np.exp(-np.array(freedom))
     balance = mink.ComTask([CENTRE_COST, CENTRE_COST, 0])
     posture = mink.PostureTask(model, np.r_[np.zeros(6), angle_costs])
 
     qpos = np.column_stack([poses["base"][:, 4:], poses["base"][:, :4], angles])
     state = mink.Configuration(model, np.r_[qpos[0, :7], START])
-    frames = [0] * 40 + list(range(len(qpos)))  # one step a frame is enough, once the first is found
-    drift = np.zeros(7)  # the centre of mass decides where the base is over the floor, so the base's target yields
+    # One step a frame is enough, once the first is found.
+    frames = [0] * 40 + list(range(len(qpos)))
+    # The centre of mass decides where the base is over the floor, so the base's target yields.
+    drift = np.zeros(7)
     for i in tqdm(frames, desc="Fitting", unit="frame", delay=2, leave=False, disable=None):
         for name, task in tasks.items():
             task.set_target(mink.SE3(poses[name][i] + drift if name == "base" else poses[name][i]))
@@ -69,7 +84,8 @@ def solve(
             tasks[name].cost = swing_cost * factor
         balance.set_target(centre[i])
         posture.set_target(np.r_[state.data.qpos[:7], angles[i]])
-        step = mink.solve_ik(state, [*tasks.values(), balance, posture], 1.0, "daqp", DAMPING, limits=limits)
+        goals = [*tasks.values(), balance, posture]
+        step = mink.solve_ik(state, goals, 1.0, "daqp", DAMPING, limits=limits)
         state.integrate_inplace(step, 1.0)
         qpos[i] = state.q
         drift[4:6] = qpos[i, :2] - poses["base"][i, 4:6]

@@ -1,4 +1,4 @@
-"""From what the user names to clips. Slow libraries are imported only when something is not in the cache."""
+"""From what the user names to clips. Slow libraries are imported only on a miss of the cache."""
 
 import hashlib
 import json
@@ -25,10 +25,13 @@ SUFFIXES = (".bvh", ".csv", ".npy", ".npz", ".pkl")
 NOTES = (".json", ".md", ".txt")  # files that nobody takes for motions
 
 
-def load_motions(source: str | Path | None, fps: float | None = None, joint_map: Path | None = None) -> list[Clip]:
+def load_motions(
+    source: str | Path | None, fps: float | None = None, joint_map: Path | None = None
+) -> list[Clip]:
     """The clips in a file or a folder, the 20 of "cmu", or the 20 synthetic ones for None.
 
-    `fps` is the frame rate of files that hold none. `joint_map` is a JSON file that names a BVH skeleton's joints.
+    `fps` is the frame rate of files that hold none. `joint_map` is a JSON file that names a BVH
+    skeleton's joints.
     """
     if source is None:
         return cached(b"synthetic", generate)
@@ -36,17 +39,21 @@ def load_motions(source: str | Path | None, fps: float | None = None, joint_map:
 
 
 def find_files(source: str | Path) -> list[Path]:
-    """The motion files that `source` stands for. A folder's subfolders count, and its hidden files do not."""
+    """The motion files that `source` stands for. Subfolders count, and hidden files do not."""
     path = Path(source).expanduser()
     if str(source) == "cmu" and not path.exists():
         return cmu.fetch(cache_folder() / "cmu")
     if not path.exists():
-        raise InputError(f"{path}: no such file or folder; give a motion file, a folder of them, or cmu")
+        raise InputError(
+            f"{path}: no such file or folder; give a motion file, a folder of them, or cmu"
+        )
     if not path.is_dir():
         return [path]
     files = list(walk(path))
     if not files:
-        raise InputError(f"{path}: the folder holds no motion file; they end in {', '.join(SUFFIXES)}")
+        raise InputError(
+            f"{path}: the folder holds no motion file; they end in {', '.join(SUFFIXES)}"
+        )
     return files
 
 
@@ -59,11 +66,14 @@ def walk(folder: Path) -> Iterator[Path]:
         elif entry.suffix.lower() in SUFFIXES:
             yield entry
         elif entry.suffix.lower() not in NOTES:
-            print(f"{entry}: left out, since motion files end in {', '.join(SUFFIXES)}", file=sys.stderr)
+            print(
+                f"{entry}: left out, since motion files end in {', '.join(SUFFIXES)}",
+                file=sys.stderr,
+            )
 
 
 def clip_names(files: list[Path]) -> list[str]:
-    """A name for each file's clip: unique, even where case does not count, and safe as a file's name."""
+    """A name for each file's clip: unique whatever the case, and safe as a file's name."""
     names: dict[str, str] = {}
     for file in files:
         stem = re.sub(r"[^\w.-]+", "_", file.stem).strip(".") or "clip"
@@ -78,7 +88,9 @@ def clip_names(files: list[Path]) -> list[str]:
 def load_files(files: list[Path], fps: float | None, name_map: dict[str, str]) -> list[Clip]:
     """One clip for each file. One bad file stops them all, so that none goes missing in silence."""
     clips = []
-    with tqdm(files, desc="Loading clips", unit="clip", delay=0.5, leave=False, disable=None) as progress:
+    with tqdm(
+        files, desc="Loading clips", unit="clip", delay=0.5, leave=False, disable=None
+    ) as progress:
         for file, name in zip(progress, clip_names(files)):
             with faults_of(file):
                 clips.append(replace(load_file(file, fps, name_map), name=name))
@@ -93,7 +105,9 @@ def load_file(file: Path, fps: float | None, name_map: dict[str, str]) -> Clip:
     if file.suffix.lower() != ".bvh":
         return read_robot_file(file, fps)
     text = read_text(file)
-    return cached((json.dumps(name_map, sort_keys=True) + text).encode(), lambda: [convert(text, name_map)])[0]
+    return cached(
+        (json.dumps(name_map, sort_keys=True) + text).encode(), lambda: [convert(text, name_map)]
+    )[0]
 
 
 def convert(text: str, name_map: dict[str, str]) -> Clip:
@@ -118,7 +132,9 @@ def read_joint_map(path: Path | None) -> dict[str, str]:
             names = json.loads(read_text(Path(path)))
             if isinstance(names, dict) and all(isinstance(name, str) for name in names.values()):
                 return names
-        raise InputError('it is not a joint map; write JSON such as {"left_knee": "Bone07", "head": "Bone15"}')
+        raise InputError(
+            'it is not a joint map; write JSON such as {"left_knee": "Bone07", "head": "Bone15"}'
+        )
 
 
 @contextmanager
@@ -129,7 +145,9 @@ def faults_of(path: Path) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}; check the path and its permissions") from error
+        raise InputError(
+            f"{path}: {error.strerror or error}; check the path and its permissions"
+        ) from error
 
 
 def cache_folder() -> Path:
@@ -140,7 +158,10 @@ def cache_folder() -> Path:
 def code_digest() -> bytes:
     """Changes with the code and the tables that make clips, so that the cache is never stale."""
     here = Path(__file__).parent
-    files = [*sorted(here.glob("*.py")), *(here.parent / name for name in ("robot.py", "links.csv", "shapes.py"))]
+    files = [
+        *sorted(here.glob("*.py")),
+        *(here.parent / name for name in ("robot.py", "links.csv", "shapes.py")),
+    ]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
 
 
@@ -152,7 +173,8 @@ def cached(content: bytes, make: Callable[[], list[Clip]]) -> list[Clip]:
     clips = make()
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:  # so that no other run reads half a file
+        # So that no other run reads half a file.
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             save_clips(clips, Path(scratch, path.name))
             Path(scratch, path.name).replace(path)
     return clips

@@ -19,7 +19,8 @@ LANDMARKS = {
     "pelvis": {"pelvis": "base"},
 }
 LEGEND = (
-    "Heights, overlap and distances from the scaled human (feet, hands, pelvis) are in cm, slip is in cm/s,\n"
+    "Heights, overlap and distances from the scaled human (feet, hands, pelvis) are in cm, "
+    "slip is in cm/s,\n"
     "and past_limit and too_fast are per cent of the frames. docs/motions.md defines them."
 )
 LINK_NAMES = ["base", *robot.JOINTS]
@@ -28,10 +29,12 @@ LINK_NAMES = ["base", *robot.JOINTS]
 def link_poses(qpos: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Positions [frames, 32, 3] and wxyz quaternions [frames, 32, 4] of the links, in the world."""
     model = robot.build_spec().compile()
-    data, poses = mujoco.MjData(model), np.empty((len(qpos), len(LINK_NAMES), 7))
+    data = mujoco.MjData(model)
+    poses = np.empty((len(qpos), len(LINK_NAMES), 7))
     for i, data.qpos in enumerate(qpos):
         mujoco.mj_kinematics(model, data)
-        poses[i, :, :3], poses[i, :, 3:] = data.xpos[1:], data.xquat[1:]
+        poses[i, :, :3] = data.xpos[1:]
+        poses[i, :, 3:] = data.xquat[1:]
     return poses[..., :3], continuous(poses[..., 3:])
 
 
@@ -40,12 +43,16 @@ def penetration(qpos: np.ndarray) -> np.ndarray:
     model = shapes.build_model()
     apart = np.zeros((model.ngeom, model.ngeom), bool)
     for a, b in itertools.chain(*(itertools.product(*groups) for groups in shapes.APART)):
-        apart[model.geom(a).id, model.geom(b).id] = apart[model.geom(b).id, model.geom(a).id] = True
-    data, depths = mujoco.MjData(model), np.zeros(len(qpos))
+        apart[model.geom(a).id, model.geom(b).id] = True
+    apart |= apart.T
+    data = mujoco.MjData(model)
+    depths = np.zeros(len(qpos))
     for i, data.qpos in enumerate(qpos):
         mujoco.mj_kinematics(model, data)
         mujoco.mj_collision(model, data)
-        depths[i] = (-data.contact.dist[apart[data.contact.geom1, data.contact.geom2]]).max(initial=0)
+        depths[i] = (-data.contact.dist[apart[data.contact.geom1, data.contact.geom2]]).max(
+            initial=0
+        )
     return depths
 
 
@@ -57,13 +64,15 @@ def sole_corners(position: np.ndarray, quat: np.ndarray) -> np.ndarray:
 
 
 def measure(clip: Clip, human: Human | None = None) -> dict[str, float]:
-    """The figures of the report, in centimetres, seconds and per cent. docs/motions.md defines each."""
+    """The figures of the report, which docs/motions.md defines."""
     position, quat = link_poses(clip.qpos)
     corners = sole_corners(position, quat)
     lowest = corners[..., 2].argmin(2)[..., None]
     height = corners[..., 2].min(2)
     stance = height.min(1)  # the lower sole
-    speed = np.take_along_axis(length(rate_of_change(corners, clip.fps)[..., :2]), lowest, axis=2)[..., 0]
+    speed = np.take_along_axis(length(rate_of_change(corners, clip.fps)[..., :2]), lowest, axis=2)[
+        ..., 0
+    ]
     touching = height < np.percentile(stance, 10) + FLOOR_TOLERANCE / 2
     angles = clip.qpos[:, 7:]
     figures = {
@@ -77,7 +86,10 @@ def measure(clip: Clip, human: Human | None = None) -> dict[str, float]:
     }
     if human:
         for name, pairs in LANDMARKS.items():
-            gaps = [position[:, LINK_NAMES.index(link)] - human.position[part] for part, link in pairs.items()]
+            gaps = [
+                position[:, LINK_NAMES.index(link)] - human.position[part]
+                for part, link in pairs.items()
+            ]
             figures[name] = length(np.array(gaps)).mean()
     return {"seconds": clip.seconds} | {name: 100 * float(value) for name, value in figures.items()}
 

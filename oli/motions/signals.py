@@ -9,7 +9,9 @@ RATE = 50.0  # Hz, the rate of the quick preset's policy
 def lowpass(values: np.ndarray, cutoff: float, fps: float = RATE) -> np.ndarray:
     """Remove what is faster than `cutoff` Hz. The filter runs both ways, so nothing is delayed."""
     sections = signal.butter(2, min(cutoff, 0.45 * fps), fs=fps, output="sos")
-    return signal.sosfiltfilt(sections, values, axis=0, padlen=min(len(values) - 1, round(2 * fps / cutoff)))
+    return signal.sosfiltfilt(
+        sections, values, axis=0, padlen=min(len(values) - 1, round(2 * fps / cutoff))
+    )
 
 
 def spans(mask: np.ndarray) -> list[slice]:
@@ -19,7 +21,7 @@ def spans(mask: np.ndarray) -> list[slice]:
 
 
 def bridge(values: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """[frames, n]: `values` where they are `known`, and straight lines between. Zeros if none is known."""
+    """[frames, n]: `values` where `known`, and straight lines between. Zeros if none is known."""
     if not known.any():
         return np.zeros_like(values)
     frames = np.arange(len(values))

@@ -1,4 +1,4 @@
-"""Find the parts of a human body among the joints of a BVH skeleton, whatever program named them."""
+"""Find the parts of a human body among the joints of a BVH skeleton, whatever their names."""
 
 import re
 
@@ -7,7 +7,8 @@ import numpy as np
 from oli import InputError
 from oli.motions.bvh import Joint
 
-# Each limb joint's usual names, the least ambiguous first: "shoulder" is the collar bone where there is also an "arm".
+# Each limb joint's usual names, the least ambiguous first: "shoulder" is the collar bone where
+# there is also an "arm".
 LIMB_NAMES = {
     "hip": ["up_?leg", "upper_?leg", "thigh", "femur", "hip"],
     "knee": ["low(er)?_?leg", "knee", "shin", "calf", "tibia", "leg"],
@@ -19,7 +20,9 @@ LIMB_NAMES = {
 BONES = [("hip", "knee"), ("knee", "ankle"), ("shoulder", "elbow"), ("elbow", "wrist")]
 SIDES = ("left", "right")
 PATTERNS = {"head": ["(^|_)head$"]} | {
-    f"{side}_{part}": [f"(^|_)(({side}|{side[0]})_?{name}|{name}_({side}|{side[0]}))$" for name in names]
+    f"{side}_{part}": [
+        f"(^|_)(({side}|{side[0]})_?{name}|{name}_({side}|{side[0]}))$" for name in names
+    ]
     for side in SIDES
     for part, names in LIMB_NAMES.items()
 }
@@ -31,15 +34,25 @@ def snake_case(name: str) -> str:
 
 
 def match_parts(joints: list[Joint], name_map: dict[str, str]) -> dict[str, Joint]:
-    """The joint for each part in `PATTERNS`, and for the pelvis, the chest and the toes. `name_map` comes first."""
+    """The joint for each part in `PATTERNS`, the pelvis, the chest and the toes."""
     if unknown := [part for part in name_map if part not in PATTERNS]:
-        raise InputError(f"--joint-map names {', '.join(unknown)}; its keys must be among {', '.join(PATTERNS)}")
+        raise InputError(
+            f"--joint-map names {', '.join(unknown)}; its keys must be among {', '.join(PATTERNS)}"
+        )
     if absent := sorted(set(name_map.values()) - {joint.name for joint in joints}):
-        raise InputError(f"it has no joint {', '.join(absent)}; correct --joint-map, or load this file without it")
+        raise InputError(
+            f"it has no joint {', '.join(absent)}; "
+            "correct --joint-map, or load this file without it"
+        )
     parts = {}
     for part, patterns in PATTERNS.items():
         found = [joint for joint in joints if joint.name == name_map.get(part)]
-        found += [joint for pattern in patterns for joint in joints if re.search(pattern, snake_case(joint.name))]
+        found += [
+            joint
+            for pattern in patterns
+            for joint in joints
+            if re.search(pattern, snake_case(joint.name))
+        ]
         if found:
             parts[part] = found[0]
     if missing := [part for part in PATTERNS if part not in parts]:
@@ -51,14 +64,24 @@ def match_parts(joints: list[Joint], name_map: dict[str, str]) -> dict[str, Join
 
     # The rest have too many names to list, but the shape of the tree gives them away.
     for part, limb in ("pelvis", "hip"), ("chest", "shoulder"):
-        parts[part] = [a for a, b in zip(parts[f"left_{limb}"].chain, parts[f"right_{limb}"].chain) if a is b][-1]
+        parts[part] = [
+            a for a, b in zip(parts[f"left_{limb}"].chain, parts[f"right_{limb}"].chain) if a is b
+        ][-1]
     for side in SIDES:
         for upper, lower in BONES:
-            above, below = parts[f"{side}_{upper}"], parts[f"{side}_{lower}"]
+            above = parts[f"{side}_{upper}"]
+            below = parts[f"{side}_{lower}"]
             if above not in below.chain[:-1]:
-                raise InputError(f"{below.name} does not hang from {above.name}; name the joints with --joint-map")
+                raise InputError(
+                    f"{below.name} does not hang from {above.name}; "
+                    "name the joints with --joint-map"
+                )
         ankle = parts[f"{side}_ankle"]
-        if not (toes := [joint for joint in joints if joint.parent is ankle and joint.offset.any()]):
-            raise InputError(f"{ankle.name} has no toe or End Site to show where it points; export it with one")
+        if not (
+            toes := [joint for joint in joints if joint.parent is ankle and joint.offset.any()]
+        ):
+            raise InputError(
+                f"{ankle.name} has no toe or End Site to show where it points; export it with one"
+            )
         parts[f"{side}_toe"] = max(toes, key=lambda joint: float(np.linalg.norm(joint.offset)))
     return parts

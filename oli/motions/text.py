@@ -22,11 +22,18 @@ def parse_numbers(lines: Iterable[list[str]], width: int, first_line: int = 1) -
         if not words:
             continue
         if len(words) != width:
-            raise InputError(f"line {number} has {len(words)} values, not {width}; if it is cut off, export it again")
+            raise InputError(
+                f"line {number} has {len(words)} values, not {width}; "
+                "if it is cut off, export it again"
+            )
         try:
             rows.append(np.array(words, dtype=float))
         except ValueError as error:
-            raise InputError(f"line {number}: {error}; write plain numbers with a decimal point") from error
+            raise InputError(
+                f"line {number}: {error}; write plain numbers with a decimal point"
+            ) from error
         if not np.isfinite(rows[-1]).all():
-            raise InputError(f"line {number} has a value that is not finite; repair that frame or cut it out")
+            raise InputError(
+                f"line {number} has a value that is not finite; repair that frame or cut it out"
+            )
     return np.reshape(rows, (len(rows), width))
