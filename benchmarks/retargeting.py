@@ -9,6 +9,7 @@ import tracemalloc
 import tyro
 
 from oli.motions import bvh, load
+from oli.motions.signals import RATE
 from oli.motions.text import read_text
 
 
@@ -31,7 +32,7 @@ def lengthen(text: str, times: int) -> str:
 
 def speed(texts: list[str]) -> str:
     start = time.process_time()
-    seconds = sum(load.convert(text, {}).seconds for text in texts)
+    seconds = sum(len(load.convert(text, {}, None)["qpos"]) - 1 for text in texts) / RATE
     spent = time.process_time() - start
     pace = seconds / spent
     return f"{seconds:.0f} s of motion in {spent:.1f} s of CPU time, {pace:.0f} times real time"
@@ -40,7 +41,7 @@ def speed(texts: list[str]) -> str:
 def peak_megabytes(text: str) -> float:
     """Measured in a run of its own, since tracing slows it."""
     tracemalloc.start()
-    load.convert(text, {})
+    load.convert(text, {}, None)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak / 1e6
@@ -53,7 +54,7 @@ def main(motions: str, /) -> None:
         motions: A BVH file, a folder of them, or cmu.
     """
     texts = [read_text(file) for file in load.find_files(motions) if file.suffix.lower() == ".bvh"]
-    load.convert(min(texts, key=len), {})  # the imports are not timed
+    load.convert(min(texts, key=len), {}, None)  # the imports are not timed
     print(f"{len(texts)} files: {speed(texts)}")
     for times in 1, 10:
         text = lengthen(max(texts, key=len), times)

@@ -9,9 +9,19 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from oli import InputError, robot
-from oli.motions import Clip, load_motions, reference_rows, report, resample, synthetic
+from oli.motions import (
+    Clip,
+    body,
+    check_exportable,
+    load_motions,
+    reference_rows,
+    report,
+    resample,
+    synthetic,
+)
 from oli.motions.balance import centre_over, pressure_under
 from oli.motions.human import read_human
+from oli.motions.retarget import retarget
 from oli.motions.shoulders import shoulder_angles
 
 # fmt: off
@@ -49,7 +59,7 @@ def write_bvh(
     clip, name=lambda side, part: side + part, unit=100.0, z_up=False, order="ZXY", **dialect
 ):
     """`clip` as a human's BVH. Dialects: `six` channels, a `t_pose`, a `twisted` rest pose."""
-    position, quat = report.link_poses(clip.qpos)
+    position, quat = body.link_poses(clip.qpos)
     axes = Rotation.identity() if z_up else Rotation.from_matrix([[0, 1, 0], [0, 0, 1], [1, 0, 0]])
     lines = ["HIERARCHY"]
     columns = []
@@ -69,7 +79,7 @@ def write_bvh(
             if "Foot" in key
             else axes
         )
-        index = report.LINK_NAMES.index(link.replace("*", f"{side.lower()}_"))
+        index = body.LINK_NAMES.index(link.replace("*", f"{side.lower()}_"))
         turn = axes * Rotation.from_quat(quat[:, index], scalar_first=True) * rest.inv()
         offset = unit * parent_rest.apply(np.multiply(offset, [1, -1 if side == "Right" else 1, 1]))
         moves = key == "Hips" or dialect.get("six", False)
@@ -139,7 +149,7 @@ def test_the_robot_does_what_the_performer_does(walk, load):
     assert clip.name == "take" and clip.seconds == pytest.approx(2)
     error = np.abs(reference_rows(clip, 50) - reference_rows(walk, 50))
     assert error[:, :31].mean() < 0.02 and error[:, :31].max() < 0.2 and error[:, 62].max() < 0.02
-    assert report.warnings(report.measure(clip)) == []
+    assert report.warnings(clip) == []
 
 
 @pytest.mark.parametrize(
@@ -193,7 +203,7 @@ def test_an_unknown_skeleton_needs_a_map(walk, load, tmp_path):
     for wrong, message in (
         ("[1]", "not a joint map"),
         ('{"knee": "x"}', "names knee"),
-        ('{"head": "x"}', "no joint x"),
+        ('{"head": "x"}', "no joint 'x'"),
     ):
         names.write_text(wrong)
         with pytest.raises(InputError, match=message):
@@ -208,11 +218,11 @@ def test_an_unknown_skeleton_needs_a_map(walk, load, tmp_path):
         (lambda text: "", "empty"),
         (lambda text: text[:500], "cut off"),
         (lambda text: text[:-40], r"line \d+ has \d+ values, not 48"),
-        (lambda text: text[: text.rindex("\n", 0, -1)], "announces 101 frames but holds 100"),
+        (lambda text: text.rsplit("\n", 3)[0], "announces 101 frames but holds 99"),
         (lambda text: text[: text.rindex(" ")] + " nan", "not finite"),
-        (lambda text: text.replace("Frames: 101", "Frames: 900000"), "at most 3600 s"),
+        (lambda text: text.replace("0.0200000", "0.0008"), "it lasts 0.08 s"),
         (lambda text: text.replace("0.0200000", "0"), "frame rate"),
-        (lambda text: re.sub(r"\n\S+(?=.*\n$)", "\n9000", text), "hips jump in frame 100"),
+        (lambda text: re.sub(r"\n\S+(?=.*\n$)", "\n9000", text), "root jumps .* at 2.0 s"),
         (lambda text: re.sub("OFFSET.*", "OFFSET 0 0 0", text), "no toe"),
         (
             lambda text: re.sub("(LeftHand\n{\nOFFSET).*", r"\1 0 0 0", text),
@@ -238,22 +248,21 @@ def test_the_cache_is_used_and_mends_itself(walk, load, tmp_path, monkeypatch):
     assert np.array_equal(load(write_bvh(walk)).qpos, first.qpos)
     monkeypatch.setattr("oli.motions.load.convert", lambda *_: pytest.fail("retargeted again"))
     assert np.array_equal(load(write_bvh(walk), "renamed.bvh").qpos, first.qpos)
-    monkeypatch.setattr("oli.motions.load.code_digest", lambda: b"other code")
+    monkeypatch.setattr("oli.motions.cache.code_digest", lambda: b"other code")
     with pytest.raises(pytest.fail.Exception):
         load(write_bvh(walk))
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_wild_motion_stays_within_the_limits(load, seed):
+def test_wild_motion_stays_within_the_limits(monkeypatch, seed):
+    monkeypatch.setattr("oli.motions.human.judge", lambda *_: [])
     random = np.random.default_rng(seed)
-    poses = np.hstack(
-        [random.normal([0, 0, 0.9, 3, 0, 0, 0], 0.3, (5, 7)), random.uniform(-2, 2, (5, 31))]
-    )
-    figures = report.measure(load(write_bvh(resample(Clip("wild", 3, poses), 50))))
-    assert (
-        np.isfinite(list(figures.values())).all()
-        and figures["past_limit"] == figures["too_fast"] == 0
-    )
+    base = random.normal([0, 0, 0.9, 3, 0, 0, 0], 0.3, (5, 7))
+    poses = np.hstack([base, random.uniform(-1, 1, (5, 12)), random.uniform(-2, 2, (5, 19))])
+    human = read_human(write_bvh(resample(Clip("wild", 3, poses), 50)), {})
+    figures = report.measure(Clip("fit", 50, retarget(human)[0]))
+    assert np.isfinite(list(figures.values())).all()
+    assert figures["past_limit"] == figures["too_fast"] == 0
 
 
 @pytest.mark.parametrize("side, sign", [("left", 1), ("right", -1)])
@@ -271,21 +280,32 @@ def test_the_pendulum_presses_where_it_is_told():
 
 @pytest.mark.parametrize("name", ["02_01", "07_01", "12_02", "16_32", "27_01", "29_01"])
 def test_real_walks_keep_their_stance_foot_planted(reference_data, name):
-    figures = report.measure(load_motions(reference_data / "mocap" / f"{name}.bvh")[0])
-    assert report.warnings(figures) == [] and figures["sole_high"] < 1
+    (clip,) = load_motions(reference_data / "mocap" / f"{name}.bvh")
+    assert report.warnings(clip) == [] and report.measure(clip)["sole_high"] < 1
 
 
-@pytest.mark.parametrize(
-    "name", ["wave_hello", "jesse_dance", "bvh_test2", "AV_8Walk_Meredith_HVHA_Rep1", "walk"]
-)
+def test_the_cmu_clips_pass_untilted_and_can_be_exported(reference_data, capsys):
+    clips = load_motions(reference_data / "mocap")
+    check_exportable(clips)
+    notes = re.findall(r"(\w+)\.bvh: (.*?) at ", capsys.readouterr().err + " at ", re.DOTALL)
+    assert len(clips) == 20
+    assert notes == [(name, "a sole slips on the floor") for name in ("02_03", "06_08", "35_17")]
+
+
+def test_a_real_dance_whose_soles_stay_up_is_refused(reference_data):
+    with pytest.raises(InputError, match="both soles off the floor at 2.0-4.4 s, 5.4-9.4 s"):
+        load_motions(reference_data / "formats/jesse_dance.bvh")
+
+
+@pytest.mark.parametrize("name", ["wave_hello", "bvh_test2", "AV_8Walk_Meredith_HVHA_Rep1", "walk"])
 def test_real_dialects_give_an_upright_robot_near_its_human(reference_data, name):
     file = reference_data / "formats" / f"{name}.bvh"
     clip = load_motions(file)[0]
-    figures = report.measure(clip, read_human(file.read_text(), {}))
+    figures = report.measure(clip, read_human(file.read_text(), {}).position)
     rows = reference_rows(clip, 50)
     assert np.abs(rows[:, 63:65]).mean() < 0.25 and rows[:, 62].min() > 0.6
     assert figures["feet"] < 7 and figures["pelvis"] < 10 and figures["hands"] < 15
-    assert set(report.warnings(figures)) <= {"slips"}
+    assert set(report.warnings(clip)) <= {"slips"}
 
 
 @pytest.mark.parametrize("name", ["02_10", "06_08"])  # hands that rub the body, and legs that cross

@@ -12,13 +12,13 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from oli import InputError, robot
-from oli.motions import cmu, load, load_motions
+from oli.motions import body, cache, cmu, load_motions
 from oli_tools.retarget import retarget
 
 RANDOM = np.random.default_rng(0)
-POSITION = RANDOM.uniform(0.5, 1, (10, 3))
-ANGLES = RANDOM.uniform(robot.LOWER, robot.UPPER, (10, 31))
-TURN = Rotation.from_rotvec(np.arange(10)[:, None] * [0.01, 0.02, 0.03])
+POSITION = np.linspace([0.5, 0.7, 0.905], [0.501, 0.701, 0.905], 10)
+ANGLES = robot.HOME + np.linspace(*RANDOM.uniform(0, 0.005, (2, 31)), 10)
+TURN = Rotation.from_rotvec(np.arange(10)[:, None] * [0, 0, 0.003] + [0, 0, 1])
 XYZW = TURN.as_quat()
 WXYZ = TURN.as_quat(scalar_first=True)
 QPOS = np.hstack([POSITION, WXYZ, ANGLES])
@@ -58,6 +58,16 @@ def table(*columns):
 
 
 CSV = table(POSITION, XYZW, ANGLES)
+ROOT = "x,y,z,qx,qy,qz,qw"
+LINKS, LINK_QUATS = body.link_poses(QPOS)
+MJLAB = {"fps": [30], "joint_pos": ANGLES, "body_pos_w": LINKS, "body_quat_w": LINK_QUATS}
+MORE_BODIES = np.hstack([LINKS[:, :1], LINKS[:, :0:-1], LINKS[:, 5:15] + 0.1])
+
+
+def headed(spelling="{}", root=ROOT, position=POSITION, angles=ANGLES):
+    """A CSV whose header names the shuffled joints in this way."""
+    names = [spelling.format(robot.JOINTS[i]) for i in SHUFFLE]
+    return ",".join([root, *names]) + "\n" + table(position, XYZW, angles[:, SHUFFLE])
 
 
 def write(path, content, protocol=4):
@@ -80,7 +90,22 @@ def write(path, content, protocol=4):
         ("limx.pkl", LIMX),
         ("limx.npy", LIMX_NPY),
         ("beyond_mimic.npz", BEYOND_MIMIC),
+        ("mjlab.npz", MJLAB),
+        ("isaac.npz", MJLAB | BEYOND_MIMIC | {"body_pos_w": MORE_BODIES}),
+        ("xyzw.npz", MJLAB | {"body_quat_w": np.roll(LINK_QUATS, -1, axis=2)}),
+        ("wxyz.pkl", GMR | {"root_rot": WXYZ}),
         ("plain.csv", CSV),
+        ("qpos.csv", table(QPOS)),
+        ("units.csv", headed("{} [rad]", "x [m],y [m],z [m],qx,qy,qz,qw")),
+        ("capitals.csv", headed("{} (Joint)").title()),
+        ("prefixes.csv", headed("q_{}", "# pos_x,pos_y,pos_z,rotX,rotY,rotZ,rotW")),
+        ("bare.csv", headed(root="x,y,z,x,y,z,w").replace("left", "L")),
+        ("degrees.csv", headed("{}_deg", angles=np.degrees(ANGLES))),
+        ("cm.csv", headed(root="x cm,y cm,z cm,qx,qy,qz,qw", position=100 * POSITION)),
+        ("unit_row.csv", headed().replace("\n", "\nm,m,m,,,," + ",rad" * 31 + "\n", 1)),
+        ("title.csv", "A walk, by A. Person\n\n" + headed()),
+        ("numbered.csv", ROOT + "".join(f",joint_{i}" for i in range(31)) + "\n" + CSV),
+        ("root_last.csv", ",".join([*robot.JOINTS, ROOT]) + "\n" + table(ANGLES, POSITION, XYZW)),
         ("WINDOWS.CSV", "\ufeff" + CSV.replace("\n", "\r\n\r\n")),
         ("semicolons.csv", CSV.replace(",", ";").replace(".", ",")),
         ("tabs.csv", CSV.replace(",", "\t")),
@@ -114,21 +139,31 @@ def test_every_pickle_protocol_is_read(tmp_path, protocol):
 @pytest.mark.parametrize(
     "name, content, message",
     [
-        ("no_rate.csv", CSV, "--motion-fps"),
         ("cut.csv", CSV[:-100], "line 10 has 3. values, not 38"),
         (
             "gap.csv",
             CSV.replace(str(POSITION[3, 1]), ""),
-            "line 4: could not convert string to float: ''",
+            "frame 3, at 0.10 s, .* not finite",
         ),
         ("formula.csv", CSV.replace(str(POSITION[0, 0]), "#REF!"), "line 1: could not convert"),
         ("g1.csv", table(POSITION, XYZW, ANGLES[:, :29]), "29 joints and Oli has 31"),
         ("empty.npz", "", "empty"),
         ("text.npz", "hello", "cut off or damaged"),
         ("array.npy", QPOS, "no dictionary"),
-        ("other.npz", {"poses": QPOS}, "lacks 'joint_pos'"),
+        ("other.npz", {"states": QPOS}, "lacks 'joint_pos'"),
+        ("amass.npz", {"poses": np.zeros((9, 156)), "trans": POSITION}, "SMPL.*AMASS.*GMR"),
+        ("smplx.pkl", {"pose_body": np.zeros((9, 63))}, "SMPL.*smplx_to_robot"),
+        ("features.npy", np.zeros((9, 263)), "HumanML3D.*joints2bvh"),
+        ("joints.npy", np.zeros((9, 22, 3)), "HumanML3D"),
+        ("shuffled.npz", MJLAB | {"joint_pos": ANGLES[:, SHUFFLE]}, "add joint_names"),
+        ("rates.csv", headed("{}_vel"), "_vel' is not understood"),
+        ("euler.csv", headed(root="Frame,x,y,z,rx,ry,rz"), "'Frame' .*Euler angles or degrees"),
+        ("twice.csv", headed().replace("head_yaw", "head_pitch"), "no column head_yaw"),
+        ("short.csv", ",".join(NAMES) + "\n" + CSV, "31 names for 38 columns"),
+        ("spaces.csv", "# " + " ".join(NAMES) + "\n" + CSV, "not understood"),
+        ("sorted.csv", ",".join([ROOT, *sorted(f"q{i}" for i in range(31))]) + "\n" + CSV, "'q10'"),
         ("ragged.pkl", GMR | {"root_pos": POSITION[:5]}, "do not fit"),
-        ("nan.pkl", GMR | {"root_pos": POSITION * np.nan}, "frame 0 .* not finite"),
+        ("nan.pkl", GMR | {"root_pos": POSITION * np.nan}, "frame 0, .* not finite"),
         ("degrees.pkl", GMR | {"dof_pos": np.degrees(ANGLES)}, "radians"),
         ("centimetres.pkl", GMR | {"root_pos": 100 * POSITION}, "metres"),
         ("quaternion.pkl", GMR | {"root_rot": 0 * XYZW}, "quaternion"),
@@ -144,7 +179,7 @@ def test_every_pickle_protocol_is_read(tmp_path, protocol):
 )
 def test_a_bad_file_is_named_with_its_fault(tmp_path, name, content, message):
     with pytest.raises(InputError, match=f"{name}: .*{message}") as error:
-        load_motions(write(tmp_path / name, content))
+        load_motions(write(tmp_path / name, content), 30)
     assert "\n" not in str(error.value)
 
 
@@ -167,10 +202,64 @@ def test_real_files_of_other_robots_are_refused(reference_data, name, joints):
         load_motions(reference_data / "formats" / name)
 
 
-def test_a_quaternion_in_the_other_order_is_refused(tmp_path):
-    (tmp_path / "qpos.csv").write_text(table(QPOS))
-    with pytest.raises(InputError, match="qpos.csv.*upside down"):
-        load_motions(tmp_path, fps=30)
+def test_a_csv_needs_a_frame_rate(tmp_path):
+    with pytest.raises(InputError, match="--motion-fps"):
+        load_motions(write(tmp_path / "take.csv", CSV))
+
+
+def test_a_robot_that_stands_still_loads_without_a_note(head_clips, capsys):
+    clips = load_motions(head_clips, 50)
+    assert [clip.qpos[0, 3:7].tolist() for clip in clips] == [[1, 0, 0, 0]] * 2
+    assert capsys.readouterr().err == ""
+
+
+def test_an_unusual_or_doubtful_reading_is_noted(tmp_path, capsys):
+    load_motions(write(tmp_path / "usual.csv", CSV), 30)
+    assert capsys.readouterr().err == ""
+    load_motions(write(tmp_path / "qpos.csv", table(QPOS)), 30)
+    assert "qpos.csv: it was read with a wxyz quaternion" in capsys.readouterr().err
+    # This column is a shoulder's in MuJoCo's order, and an elbow's in Isaac Lab's.
+    rows = np.tile(np.r_[0, 0, 0.91, 0, 0, 0, 1, -0.5 * np.eye(31)[24]], (10, 1))
+    (clip,) = load_motions(write(tmp_path / "doubt.csv", table(rows)), 30)
+    assert "Isaac Lab's order of joints would fit too" in capsys.readouterr().err
+    assert np.array_equal(clip.qpos[:, 7:], rows[:, 7:])
+    load_motions(
+        write(tmp_path / "stale.npz", LIMX | {"body_pos_w": np.stack([POSITION + 1, POSITION], 1)})
+    )
+    assert "its bodies are not where its joint angles put them" in capsys.readouterr().err
+
+
+def test_a_header_is_believed_even_where_another_order_would_stand(tmp_path):
+    with pytest.raises(InputError, match="(on its|over the) feet"):
+        load_motions(write(tmp_path / "take.csv", headed(root="x,y,z,qw,qx,qy,qz")), 30)
+
+
+@pytest.mark.parametrize("name", ["नमस्ते", "สวัสดี", "cafe\u0301", "می\u200cرود"])
+def test_a_name_keeps_its_combining_marks(tmp_path, name):
+    assert load_motions(write(tmp_path / f"{name} 1.pkl", GMR))[0].name == f"{name}_1"
+
+
+def test_all_bad_files_are_named_and_can_be_left_out(tmp_path, capsys):
+    write(tmp_path / "a.pkl", "")
+    write(tmp_path / "c.pkl", GMR | {"root_pos": 0 * POSITION})
+    with pytest.raises(InputError, match=r"2 of 2 files .*\(a.pkl, c.pkl\); correct them$"):
+        load_motions(tmp_path, skip_bad=True)
+    write(tmp_path / "b.pkl", GMR)
+    with pytest.raises(InputError, match=r"2 of 3 files .*a.pkl, c.pkl.*--skip-bad-motions"):
+        load_motions(tmp_path)
+    capsys.readouterr()
+    assert [clip.name for clip in load_motions(tmp_path, skip_bad=True)] == ["b"]
+    lines = capsys.readouterr().err.splitlines()
+    assert "a.pkl: it is empty" in lines[0] and "c.pkl: a link is under the floor" in lines[1]
+
+
+def test_retarget_takes_a_span_and_leaves_out_bad_files(tmp_path, oli):
+    files = write(tmp_path / "bad.pkl", ""), write(tmp_path / "good.pkl", GMR)
+    flags = "--motion-span", 0.1, 0.2, "--skip-bad-motions"
+    assert "Wrote 1 clip" in oli("retarget", *files, "--out", tmp_path / "out", *flags)
+    (clip,) = load_motions(tmp_path / "out")
+    assert clip.name == "good"
+    np.testing.assert_allclose(clip.qpos, QPOS[3:7], atol=1e-12)
 
 
 def test_a_folder_loses_no_clip_in_silence(tmp_path, capsys):
@@ -186,9 +275,6 @@ def test_a_folder_loses_no_clip_in_silence(tmp_path, capsys):
         f"{tmp_path}/take.fbx: left out, since motion files end in .bvh, .csv, .npy, .npz, .pkl",
         f"{tmp_path / 'more/A b.pkl'}: another clip is called A_b, so this one is A_b_2",
     ]
-    write(tmp_path / "z.pkl", "")
-    with pytest.raises(InputError, match="z.pkl: it is empty"):
-        load_motions(tmp_path)
 
 
 def test_cmu_is_fetched_once_and_checked(tmp_path, monkeypatch, capsys):
@@ -209,7 +295,7 @@ def test_cmu_is_fetched_once_and_checked(tmp_path, monkeypatch, capsys):
         assert "mocap.cs.cmu.edu" in capsys.readouterr().err
         served.write_text("changed")
         np.testing.assert_allclose(load_motions("cmu")[0].qpos, QPOS)
-        (load.cache_folder() / "cmu/02_01.pkl").write_text("damaged")
+        (cache.cache_folder() / "cmu/02_01.pkl").write_text("damaged")
         with pytest.raises(InputError, match="checksum is wrong"):
             load_motions("cmu")
         served.unlink()
@@ -231,15 +317,13 @@ def test_retarget_writes_what_it_reads_and_overwrites_nothing_unasked(tmp_path, 
     np.testing.assert_allclose(load_motions(out)[0].qpos, QPOS, atol=1e-12)
     with np.load(out / "take.npz") as written:
         assert written["body_names"][0] == "base_link"
-        np.testing.assert_allclose(
-            written["body_ang_vel_w"][:, 0], [[0.3, 0.6, 0.9]] * 10, atol=1e-3
-        )
+        np.testing.assert_allclose(written["body_ang_vel_w"][:, 0], [[0, 0, 0.09]] * 10, atol=1e-3)
     with pytest.raises(InputError, match="exists already"):
         retarget([source], out)
     with pytest.raises(InputError, match="one of the inputs"):
         retarget([out], out, overwrite=True)
     retarget([write(source, GMR | {"fps": 60})], out, overwrite=True)
     assert load_motions(out)[0].fps == 60
-    with pytest.raises(InputError, match="empty"):
+    with pytest.raises(InputError, match="bad.csv"):
         retarget([source, write(tmp_path / "bad.csv", "")], tmp_path / "new")
     assert not (tmp_path / "new").exists()

@@ -45,26 +45,19 @@ def read_npy(file: IO[bytes]) -> np.ndarray:
     return np.lib.format.read_array(file)
 
 
-def read_arrays(path: Path) -> dict[str, Any]:
+def read_arrays(path: Path) -> Any:
+    """What the file holds: a dictionary of arrays, if it is a motion."""
     with open(path, "rb") as file:
         try:
-            if path.suffix.lower() == ".npz":
-                with zipfile.ZipFile(file) as archive:
-                    return {
-                        name.removesuffix(".npy"): read_npy(archive.open(name))
-                        for name in archive.namelist()
-                    }
-            content = (
-                read_npy(file)[()] if path.suffix.lower() == ".npy" else ArrayUnpickler(file).load()
-            )
+            if path.suffix.lower() == ".pkl":
+                return ArrayUnpickler(file).load()
+            if path.suffix.lower() == ".npy":
+                return read_npy(file)[()]
+            with zipfile.ZipFile(file) as archive:
+                names = archive.namelist()
+                return {name.removesuffix(".npy"): read_npy(archive.open(name)) for name in names}
         except InputError:
             raise
         except Exception as error:  # a damaged pickle can raise nearly anything
-            raise InputError(
-                f"it is cut off or damaged ({type(error).__name__}); export it again"
-            ) from error
-    if not isinstance(content, dict):
-        raise InputError(
-            "it holds no dictionary of arrays; see docs/motions.md for the layouts that are read"
-        )
-    return content
+            cause = type(error).__name__
+            raise InputError(f"it is cut off or damaged ({cause}); export it again") from error

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from oli import InputError
-from oli.motions.clip import check_length
+from oli.motions.clip import Span, excerpt
 from oli.motions.text import parse_numbers
 
 HEADER = re.compile(r"\bMOTION\s+Frames\s*:\s*(\d+)\s+Frame\s+Time\s*:\s*(\S+)", re.IGNORECASE)
@@ -21,11 +21,15 @@ JOINT = re.compile(
 
 @dataclass(eq=False)
 class Joint:
-    name: str  # empty for an End Site
+    name: str  # "LeftHand End Site" for that of LeftHand
     parent: "Joint | None"
     offset: np.ndarray
     # Such as "zrotation": [frames], in the file's order.
     channels: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def rest_position(self) -> np.ndarray:
+        return np.sum([joint.offset for joint in self.chain], axis=0)
 
     @property
     def chain(self) -> list["Joint"]:
@@ -33,8 +37,8 @@ class Joint:
         return [*self.parent.chain, self] if self.parent else [self]
 
 
-def parse(text: str) -> tuple[list[Joint], int, float]:
-    """The joints of a BVH file, parents first, its number of frames and its frame rate."""
+def parse(text: str, span: Span | None, notes: list[str]) -> tuple[list[Joint], int, float]:
+    """The joints of a BVH file, parents first, its number of frames in `span` and their rate."""
     start = re.search(r"\bHIERARCHY\b", text, re.IGNORECASE)
     header = HEADER.search(text)
     if not start or not header:
@@ -42,45 +46,43 @@ def parse(text: str) -> tuple[list[Joint], int, float]:
             "it lacks HIERARCHY, MOTION, Frames or Frame Time, so it is cut off or no BVH; "
             "export it again"
         )
-    frames = int(header[1])
-    first_line = text.count("\n", 0, header.end()) + 1
-    frame_time = parse_numbers([[header[2]]], 1, first_line).item()
-    fps = 1 / frame_time if frame_time else np.inf
-    check_length(frames, fps)
+
+    def line_of(at: int) -> int:
+        return text.count("\n", 0, at) + 1
 
     joints = []
     channels = []
-    path = list[Joint]()
+    path: list[Joint] = []
     at = start.end()
     while match := JOINT.match(text, at):
-        offset = parse_numbers(
-            [match["offset"].split()], 3, text.count("\n", 0, match.start("offset")) + 1
-        )[0]
-        joints.append(Joint(match["name"] or "", path[-1] if path else None, offset))
-        names = (match["channels"] or "").lower().split()
-        if len(set(names)) < len(names):
-            raise InputError(
-                f"joint {match['name']} has a channel twice; export it with X, Y and Z once each"
-            )
-        channels += [(joints[-1], name) for name in names]
-        path.append(joints[-1])
-        path = path[: len(path) - match["closed"].count("}")]
+        offset = parse_numbers([match["offset"].split()], 3, line_of(match.start("offset")))[0]
+        if not np.isfinite(offset).all() or not (path or match["name"]):
+            break
+        name = match["name"] or f"{path[-1].name} End Site"
+        joint = Joint(name, path[-1] if path else None, offset)
+        joints.append(joint)
+        own = (match["channels"] or "").lower().split()
+        if len(set(own)) < len(own):
+            raise InputError(f"{name} has a channel twice; export it with X, Y and Z once each")
+        channels += [(joint, channel) for channel in own]
+        path = joint.chain[: len(joint.chain) - match["closed"].count("}")]
         at = match.end()
     if path or at != header.start():
-        line = text.count("\n", 0, at) + 1
-        raise InputError(f"its HIERARCHY breaks off at line {line}; export it again")
+        raise InputError(f"its HIERARCHY breaks off at line {line_of(at)}; export it again")
 
-    values = parse_numbers(
-        map(str.split, text[header.end() :].split("\n")), len(channels), first_line
-    )
-    if len(values) != frames:
-        raise InputError(
-            f"it announces {frames} frames but holds {len(values)}; "
-            "export it again, or correct 'Frames:'"
-        )
+    frame_time = parse_numbers([[header[2]]], 1, line_of(header.end())).item()
+    fps = 1 / frame_time if frame_time else np.inf
+    lines = text[header.end() :].split("\n")
+    values = parse_numbers(map(str.split, lines), len(channels), line_of(header.end()))
+    count = f"it announces {header[1]} frames but holds {len(values)}"
+    if abs(len(values) - int(header[1])) > 1:
+        raise InputError(f"{count}; export it again, or correct 'Frames:'")
+    if len(values) != int(header[1]):
+        notes.append(f"{count}, which were all read")
+    values = excerpt(values, fps, span)
     for (joint, channel), column in zip(channels, values.T):
         joint.channels[channel] = column
-    return joints, frames, fps
+    return joints, len(values), fps
 
 
 def world_poses(joints: list[Joint], frames: int) -> dict[Joint, tuple[np.ndarray, np.ndarray]]:
@@ -89,15 +91,10 @@ def world_poses(joints: list[Joint], frames: int) -> dict[Joint, tuple[np.ndarra
     for joint in dict.fromkeys(ancestor for wanted in joints for ancestor in wanted.chain):
         position = np.tile(joint.offset, (frames, 1))
         rotation = np.broadcast_to(np.eye(3), (frames, 3, 3))
-        shifts = {
-            "xyz".index(name[0]): values
-            for name, values in joint.channels.items()
-            if "position" in name
-        }
-        turns = {
-            name[0].upper(): values for name, values in joint.channels.items() if "rotation" in name
-        }
-        # They replace the offset, unless an exporter left them 0.
+        channels = joint.channels.items()
+        shifts = {"xyz".index(name[0]): values for name, values in channels if "position" in name}
+        turns = {name[0].upper(): values for name, values in channels if "rotation" in name}
+        # Positions replace the offset, unless an exporter left them 0.
         if any(values.any() for values in shifts.values()):
             position[:, list(shifts)] = np.column_stack(list(shifts.values()))
         if turns:

@@ -7,6 +7,8 @@ import numpy as np
 
 from oli import InputError
 
+Span = tuple[float, float]  # the seconds at which a part of a recording starts and ends
+
 MIN_SECONDS = 0.1
 MAX_SECONDS = 3600.0
 MIN_FPS = 1.0
@@ -25,20 +27,26 @@ class Clip:
         return (len(self.qpos) - 1) / self.fps
 
 
-def check_length(frames: int, fps: float) -> None:
-    """Refuse a frame rate or a duration that no clip can have."""
+def excerpt(rows: np.ndarray, fps: float, span: Span | None) -> np.ndarray:
+    """The frames within `span`, or all of them, if they can make a clip."""
     if not MIN_FPS <= fps <= MAX_FPS:
+        raise InputError(f"its frame rate is {fps:g}; give one from {MIN_FPS:g} to {MAX_FPS:g}")
+    start, end = span or (0, np.inf)
+    frames = np.arange(len(rows))
+    kept = (start * fps - 0.01 <= frames) & (frames <= end * fps + 0.01)
+    seconds = max(kept.sum() - 1, 0) / fps
+    if not MIN_SECONDS <= seconds <= MAX_SECONDS:
+        part = f"--motion-span leaves {seconds:.2f} s of its" if span else "it lasts"
         raise InputError(
-            f"its frame rate is {fps:g} a second; give one from {MIN_FPS:g} to {MAX_FPS:g}"
+            f"{part} {max(len(rows) - 1, 0) / fps:.2f} s; "
+            f"give a file or a --motion-span of {MIN_SECONDS:g} to {MAX_SECONDS:g} s"
         )
-    if (frames - 1) / fps < MIN_SECONDS:
+    if (broken := kept & ~np.isfinite(rows).all(1)).any():
         raise InputError(
-            f"it has {frames} frame(s) of motion; a clip must last at least {MIN_SECONDS:g} s"
+            f"frame {broken.argmax()}, at {broken.argmax() / fps:.2f} s, has a value that is not "
+            "finite; repair it, or take another part with --motion-span START END"
         )
-    if (frames - 1) / fps > MAX_SECONDS:
-        raise InputError(
-            f"it lasts {(frames - 1) / fps:.0f} s; cut it into clips of at most {MAX_SECONDS:.0f} s"
-        )
+    return rows[kept]
 
 
 def rate_of_change(values: np.ndarray, fps: float) -> np.ndarray:

@@ -7,9 +7,9 @@ from scipy.spatial.transform import Rotation
 from oli import shapes
 from oli.motions.balance import FLATTEN, Foot, loads
 from oli.motions.clip import rate_of_change
-from oli.motions.human import UP, Human
-from oli.motions.signals import RATE, bridge, length, spans, unit
-from oli.motions.skeleton import SIDES
+from oli.motions.human import Human
+from oli.motions.signals import RATE, UP, bridge, length, spans, unit
+from oli.shapes import SIDES
 
 WIDENING = 0.04  # m: each of Oli's hips is this much further out than a human's, so each foot is
 CONTACT_HEIGHT = 0.03  # m: a foot this low is on the floor,

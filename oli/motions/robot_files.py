@@ -1,6 +1,5 @@
-"""Motions that are Oli's already, as LimX's GMR, upstream GMR and BeyondMimic write them."""
+"""Motions that are Oli's already, as GMR, BeyondMimic, mjlab and MuJoCo write them."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -8,154 +7,113 @@ import numpy as np
 
 from oli import InputError, robot
 from oli.motions.archives import read_arrays
-from oli.motions.clip import Clip, check_length
-from oli.motions.text import parse_numbers, read_text
+from oli.motions.clip import Clip, Span, excerpt
+from oli.motions.csv_files import LAYOUT, read_csv
+from oli.motions.faults import excess, when
+from oli.motions.readings import JOINT_ORDERS, QUATERNION_ORDERS, best_reading
+from oli.motions.signals import length
+from oli.motions.text import read_text
 
-FROM_XYZW = [3, 0, 1, 2]
-LIMIT_TOLERANCE = 1.0  # rad: an angle further past its limit is misread
-NUMBER = re.compile(r"[-+.,\de]*\d")
-PARENTS = dict(robot.LINKS[["link", "parent"]].tolist())
-
-
-def depth(link: str) -> int:
-    return 0 if link == "base" else 1 + depth(PARENTS[link])
-
-
-ISAAC_ORDER = sorted(robot.JOINTS, key=depth)  # Isaac Lab lists the joints breadth first
+SMPL_KEYS = {"poses", "pose_body", "body_pose", "betas", "smpl_poses", "thetas"}
+SMPL_SHAPES = [(72,), (156,), (165,), (24, 3)]  # of a frame
+HUMANML3D_SHAPES = [(263,), (22, 3)]
+SEE_DOCS = "see docs/motions.md for the layouts that are read"
 
 
-def read_robot_file(path: Path, fps: float | None) -> Clip:
+def read_robot_file(path: Path, fps: float | None, span: Span | None, notes: list[str]) -> Clip:
     """The clip in a .csv, .npz, .npy or .pkl file. `fps` counts only if it holds no frame rate."""
     content = read_csv(read_text(path)) if path.suffix.lower() == ".csv" else read_arrays(path)
+    check_kind(content)
     try:
-        position, quat, angles, names = unpack(content)
-        qpos = np.hstack([position, quat, angles[:, joint_columns(names, angles.shape[1])]]).astype(
-            float
-        )
-        qpos = qpos.reshape(len(angles), 38)
+        bodies, quat, angles, quaternions, joints = unpack(content)
+        rows = np.hstack([bodies[:, 0], quat, angles]).reshape(len(angles), 38)
+        rows = np.hstack([rows, np.nan_to_num(bodies.reshape(len(rows), -1))])
         fps = fps if content.get("fps") is None else float(np.asarray(content["fps"]).item())
     except InputError:
         raise
     except KeyError as error:
-        raise InputError(
-            f"it lacks {error}; see docs/motions.md for the layouts that are read"
-        ) from error
+        raise InputError(f"it lacks {error}; {SEE_DOCS}") from error
     except (IndexError, TypeError, ValueError) as error:
-        raise InputError(
-            "its arrays do not fit together; see docs/motions.md for their shapes"
-        ) from error
+        raise InputError(f"its arrays do not fit together; {SEE_DOCS}") from error
     if fps is None:
-        raise InputError(
-            "it does not hold its frame rate; "
-            "give it with --motion-fps (GMR writes CSV at 30 or less)"
-        )
-    check_length(len(qpos), fps)
+        raise InputError("it holds no frame rate; give --motion-fps (GMR writes CSV at 30 or less)")
+    rows, bodies = np.hsplit(excerpt(rows, fps, span), [38])
 
-    norm = np.linalg.norm(qpos[:, 3:7], axis=1, keepdims=True)
-    excess = np.maximum(robot.LOWER - qpos[:, 7:], qpos[:, 7:] - robot.UPPER)
-    faults = {
-        "a value that is not finite; repair that frame or cut it out": ~np.isfinite(qpos),
-        "a quaternion whose length is not 1; check the order of the columns": np.abs(norm - 1)
-        > 0.05,
-        "an angle far past its limit; give radians, in Oli's order of joints": excess
-        > LIMIT_TOLERANCE,
-        "the base over 5 m from the floor; give metres, with z up": np.abs(qpos[:, 2:3]) > 5,
-    }
-    for fault, found in faults.items():
+    def refuse(fault: str, found: np.ndarray) -> None:
         if found.any():
-            raise InputError(f"frame {found.any(1).argmax()} has {fault}")
-    qpos[:, 3:7] /= norm
-    # Tilted by over 120 degrees: w was read as x.
-    if np.median(np.square(qpos[:, 4:6]).sum(1)) > 0.75:
-        raise InputError(
-            "the base is upside down; docs/motions.md gives the order of each layout's quaternion"
-        )
+            raise InputError(f"it has {fault} {when(found, fps, span)}; {LAYOUT}")
+
+    norm = length(rows[:, 3:7])
+    refuse("a quaternion whose length is not 1", np.abs(norm - 1) > 0.05)
+    refuse("the base over 5 m from the floor", np.abs(rows[:, 2]) > 5)
+    refuse("an angle too large for radians", np.abs(rows[:, 7:]).max(1) > 2 * np.pi)
+    rows[:, 3:7] /= norm[:, None]
+    qpos = best_reading(rows, fps, bodies.reshape(len(rows), -1, 3), quaternions, joints, notes)
+    refuse("an angle over 1 rad past its limit", excess(qpos).max(1) > 1)
     return Clip(path.stem, fps, qpos)
 
 
-def unpack(content: dict[str, Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
-    """The base's position and wxyz quaternion, the angles, and the names of their columns."""
+def check_kind(content: Any) -> None:
+    """Refuse what is no dictionary of a robot's arrays, by name if it is a human's motion."""
+    keys = set(content) if isinstance(content, dict) else set()
+    shape = getattr(content, "shape", ())[1:]
+    if keys & {"root_pos", "body_states", "joint_pos"}:
+        return
+    if keys & SMPL_KEYS or shape in SMPL_SHAPES:
+        raise InputError(
+            "it holds a human's SMPL parameters, as AMASS does; convert it with scripts/"
+            "smplx_to_robot.py --robot limx_oli_edu of github.com/limxdynamics/GMR"
+        )
+    if keys >= {"motion", "text"} or shape in HUMANML3D_SHAPES:
+        raise InputError(
+            "it holds a human's motion in HumanML3D's layout; convert its joint positions to BVH "
+            "with visualization/joints2bvh.py of github.com/EricGuo5513/momask-codes"
+        )
+    lack = "lacks 'joint_pos'" if keys else "holds no dictionary of arrays"
+    raise InputError(f"it {lack}; {SEE_DOCS}")
+
+
+def unpack(
+    content: dict[str, Any],
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str], list[str]]:
+    """The bodies' positions, the base's quaternion, the angles, and the orders of the last two.
+
+    The base is the first body, and the layout's usual order is the first of those that may hold.
+    """
 
     def array(key: str) -> np.ndarray:
         return np.asarray(content[key], dtype=float)
 
-    def names(key: str, default: list[str]) -> list[str]:
-        return (
-            default if content.get(key) is None else np.asarray(content[key]).astype(str).tolist()
-        )
+    def names(key: str) -> list[str]:
+        return [] if content.get(key) is None else np.asarray(content[key]).astype(str).tolist()
 
-    if "root_pos" in content:  # upstream GMR
-        return (
-            array("root_pos"),
-            array("root_rot")[:, FROM_XYZW],
-            array("dof_pos"),
-            names("dof_names", robot.JOINTS),
-        )
-    bodies = names("body_names", [])
-    base = bodies.index("base_link") if "base_link" in bodies else 0
-    if "body_states" in content:  # LimX's .npy
-        state = array("body_states")[:, base]
-        return (
-            state[:, :3],
-            state[:, 3:7][:, FROM_XYZW],
-            array("dof_pos_vel")[..., 0],
-            names("dof_names", robot.JOINTS),
-        )
-    angles = array("joint_pos")  # LimX's .npz and .pkl, and BeyondMimic's, which has no names
-    return (
-        array("body_pos_w")[:, base],
-        array("body_quat_w")[:, base],
-        angles,
-        names("joint_names", ISAAC_ORDER),
-    )
+    base = names("body_names").index("base_link") if "base_link" in names("body_names") else 0
+    quaternions = list(QUATERNION_ORDERS)
+    joints = list(JOINT_ORDERS)
+    if "root_pos" in content:  # upstream GMR, and CSV
+        bodies = array("root_pos")[:, None]
+        quat = array("root_rot")
+        angles = array("dof_pos")
+    elif "body_states" in content:  # LimX's .npy
+        bodies = np.roll(array("body_states")[..., :3], -base, axis=1)
+        quat = array("body_states")[:, base, 3:7]
+        angles = array("dof_pos_vel")[..., 0]
+    else:  # LimX's .npz and .pkl, and those of BeyondMimic and mjlab, which have no names
+        bodies = np.roll(array("body_pos_w"), -base, axis=1)
+        quat = array("body_quat_w")[:, base]
+        angles = array("joint_pos")
+        quaternions.reverse()
+        joints.reverse()
 
-
-def joint_columns(names: list[str], count: int) -> list[int]:
-    """The column of each of Oli's joints, among `count` columns with these names."""
-    if count != len(robot.JOINTS):
-        raise InputError(
-            f"it has {count} joints and Oli has {len(robot.JOINTS)}; "
-            "retarget its source to Oli instead"
-        )
-    names = [name.lower().removesuffix("_joint") for name in names]
-    if missing := [joint for joint in robot.JOINTS if joint not in names]:
-        raise InputError(f"it names no joint {', '.join(missing)}; use the names in Oli's URDF")
-    return [names.index(joint) for joint in robot.JOINTS]
-
-
-def read_csv(text: str) -> dict[str, Any]:
-    """GMR's table of position, xyzw quaternion and angles. A header may reorder it."""
-    delimiter = ";" if ";" in text else "\t" if "\t" in text.replace(",\t", ",") else ","
-    lines = (line.rstrip(f"{delimiter} ") for line in text.split("\n"))
-    rows = [
-        [cell.strip(' \t"').lower() for cell in line.split(delimiter)] if line else []
-        for line in lines
-    ]
-    # The header that pandas writes for unnamed columns.
-    numbered = [str(column) for column in range(38)]
-    data = [
-        i
-        for i, row in enumerate(rows)
-        if row != numbered and any(NUMBER.fullmatch(cell) for cell in row)
-    ]
-    if not data:
-        raise InputError(
-            "it has no row of numbers; write one for each frame, with commas between them"
-        )
-    start = data[0]
-    width = len(rows[data[0]])
-    if width != 38:
-        raise InputError(
-            f"line {start + 1} has {width} values, so {max(width - 7, 0)} joints and Oli has 31; "
-            "remove any column of times or indices, or retarget its source to Oli"
-        )
-    table = parse_numbers(
-        ([cell.replace(",", ".") for cell in row] for row in rows[start:]), width, start + 1
-    )
-
-    header = next((row for row in rows[:start][::-1] if len(row) == width), [])
-    named = any(cell.removesuffix("_joint") in robot.JOINTS for cell in header)
-    scalar_first = header and re.search(r"(^|[\W_]|q|rot|quat)w$", header[3])
-    quat = table[:, [4, 5, 6, 3] if scalar_first else [3, 4, 5, 6]]
-    names = header[7:] if named else None
-    return {"root_pos": table[:, :3], "root_rot": quat, "dof_pos": table[:, 7:], "dof_names": names}
+    if angles.shape[1] != 31:
+        fix = "retarget its source to Oli instead"
+        raise InputError(f"it has {angles.shape[1]} joints and Oli has 31; {fix}")
+    if columns := names("joint_names") or names("dof_names"):
+        columns = [name.lower().removesuffix("_joint") for name in columns]
+        if missing := [joint for joint in robot.JOINTS if joint not in columns]:
+            raise InputError(f"it names no joint {', '.join(missing)}; use the names in Oli's URDF")
+        angles = angles[:, [columns.index(joint) for joint in robot.JOINTS]]
+        joints = ["MuJoCo"]
+    if content.get("quaternion_is_named"):
+        quaternions = ["xyzw"]
+    return bodies, quat, angles, quaternions, joints

@@ -1,17 +1,18 @@
 """Small tools for signals with one row a frame, at the rate at which clips are made."""
 
 import numpy as np
-from scipy import signal
 
 RATE = 50.0  # Hz, the rate of the quick preset's policy
+UP = np.array([0.0, 0.0, 1.0])
 
 
 def lowpass(values: np.ndarray, cutoff: float, fps: float = RATE) -> np.ndarray:
     """Remove what is faster than `cutoff` Hz. The filter runs both ways, so nothing is delayed."""
+    from scipy import signal  # slow to import, and clips from the cache do without
+
     sections = signal.butter(2, min(cutoff, 0.45 * fps), fs=fps, output="sos")
-    return signal.sosfiltfilt(
-        sections, values, axis=0, padlen=min(len(values) - 1, round(2 * fps / cutoff))
-    )
+    padding = min(len(values) - 1, round(2 * fps / cutoff))
+    return signal.sosfiltfilt(sections, values, axis=0, padlen=padding)
 
 
 def spans(mask: np.ndarray) -> list[slice]:

@@ -13,9 +13,8 @@ from scipy.spatial.transform import Rotation
 from oli import robot
 from oli.motions import ik
 from oli.motions.balance import FLATTEN, Foot, centre_over
-from oli.motions.clip import Clip
-from oli.motions.human import ANKLE_HEIGHT, UP
-from oli.motions.signals import RATE
+from oli.motions.human import ANKLE_HEIGHT
+from oli.motions.signals import RATE, UP
 
 HALF_STANCE = 0.1  # m, from the middle to each foot
 REST = 0.8  # s, standing at each end
@@ -73,15 +72,15 @@ ON_THE_MOVE = {  # steps, and each one's way forward (m), to the left (m) and ro
 # fmt: on
 
 
-def synthetic_clips() -> list[Clip]:
-    """The twenty clips. Each starts and ends standing."""
+def synthetic_clips() -> dict[str, np.ndarray]:
+    """The qpos of each of the twenty clips, at `RATE`. Each starts and ends standing."""
     qpos = {
         name: perform(beat, poses, 0, np.zeros(3)) for name, (beat, poses) in ON_THE_SPOT.items()
     }
     for name, (steps, *stride) in ON_THE_MOVE.items():
         poses = [WALK_LEFT, WALK_RIGHT] * (steps // 2)
         qpos[name] = perform(SWING + TRANSFER, poses, steps, np.array(stride))
-    return [Clip(f"synthetic_{name}", RATE, frames) for name, frames in qpos.items()]
+    return {f"synthetic_{name}": frames for name, frames in qpos.items()}
 
 
 def perform(beat: float, poses: list[Pose], steps: int, stride: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Text files and their tables of numbers, with faults named by line."""
 
+import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,9 +12,14 @@ from oli import InputError
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InputError("it is not UTF-8 text; save it as UTF-8") from error
+
+
+def snake_case(name: str) -> str:
+    """mixamorig:LeftUpLeg -> mixamorig_left_up_leg"""
+    return re.sub(r"[\W_]+|(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
 
 
 def parse_numbers(lines: Iterable[list[str]], width: int, first_line: int = 1) -> np.ndarray:
@@ -32,8 +39,4 @@ def parse_numbers(lines: Iterable[list[str]], width: int, first_line: int = 1) -
             raise InputError(
                 f"line {number}: {error}; write plain numbers with a decimal point"
             ) from error
-        if not np.isfinite(rows[-1]).all():
-            raise InputError(
-                f"line {number} has a value that is not finite; repair that frame or cut it out"
-            )
     return np.reshape(rows, (len(rows), width))
