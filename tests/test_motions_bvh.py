@@ -123,8 +123,10 @@ def write_bvh(
 
 
 @pytest.fixture(autouse=True)
-def empty_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+def own_cache(request, tmp_path, monkeypatch):
+    """An empty one, except that the tests of real recordings share theirs."""
+    folder = tmp_path.parent if "reference_data" in request.fixturenames else tmp_path
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
 
 
 @pytest.fixture(scope="module")
