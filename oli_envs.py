@@ -25,7 +25,7 @@ from oli.devices import mean_over_ranks
 from oli.env import Env, choose
 from oli.flags import RunArgs, one_line_errors, parse_args
 from oli.limits import Fraction, NonNegative, Positive
-from oli.motions import Clip, load_motions, read_clips, reference_rows
+from oli.motions import Clip, print_faults, read_clips, reference_rows
 from oli.muon import Muon
 from oli.observations import AXIAL, PER_JOINT, PLANAR, SCALAR, VECTOR, Observation
 from oli.reference import Reference
@@ -266,7 +266,7 @@ class EnvArgs(Settings):
     """The task. Its defaults depend on --task and --preset: give those before --help."""
 
     def defaults(self) -> "EnvArgs":
-        paper = EnvArgs(self.task, self.preset, **TASKS[self.task].paper)
+        paper = EnvArgs(task=self.task, preset=self.preset, **TASKS[self.task].paper)
         return replace(paper, **presets.changes(self, paper))
 
 
@@ -275,6 +275,8 @@ def make_env(args: EnvArgs, num_envs: int, device: torch.device, resume: str | N
     arguments = args, num_envs, partial(make_sim, args.sim), device
     if args.task == "velocity":
         return Velocity(*arguments)
-    if resume and Path(resume, "checkpoint.pt").exists():
-        return Mimic(*arguments, clips=read_clips(Path(resume, "clips.npz")))
-    return Mimic(*arguments, clips=load_motions(args.motions, args.motion_fps, args.joint_map))
+    if not (resume and Path(resume, "checkpoint.pt").exists()):
+        return Mimic(*arguments, clips=args.load())
+    clips = read_clips(Path(resume, "clips.npz"))
+    print_faults(clips)
+    return Mimic(*arguments, clips=clips)

@@ -30,19 +30,30 @@ STOCK += " --no-normalize-inputs --no-mirror"
 
 class VecEnv:
     def __init__(self, env: Task) -> None:
-        self.env, self.num_envs, self.num_actions = env, env.num_envs, env.num_actions
-        self.device, self.cfg = env.learner_device, {"task": type(env).__name__}
+        self.env = env
+        self.num_envs = env.num_envs
+        self.num_actions = env.num_actions
+        self.device = env.learner_device
+        self.cfg = {"task": type(env).__name__}
 
     def pack(self, obs: dict[str, Tensor]) -> TensorDict:
-        return TensorDict({name: obs[name] for name in ("actor", "critic")}, batch_size=[self.num_envs])
+        return TensorDict(
+            {name: obs[name] for name in ("actor", "critic")}, batch_size=[self.num_envs]
+        )
 
     def get_observations(self) -> TensorDict:
         return self.pack(self.env.observe())
 
     def step(self, action: Tensor) -> tuple[TensorDict, Tensor, Tensor, dict[str, Tensor]]:
         obs, step = self.env.step(action)
-        fell, out_of_time = step["terminated"] > 0, step["truncated"] > 0
-        return self.pack(obs), step["reward"], fell | out_of_time, {"time_outs": out_of_time & ~fell}
+        fell = step["terminated"] > 0
+        out_of_time = step["truncated"] > 0
+        return (
+            self.pack(obs),
+            step["reward"],
+            fell | out_of_time,
+            {"time_outs": out_of_time & ~fell},
+        )
 
 
 class OurNetwork(ppo.Network):
@@ -53,7 +64,9 @@ class OurNetwork(ppo.Network):
         return super().forward(x)[0]
 
 
-def mirror(env: VecEnv, obs: Any, actions: Tensor | None) -> tuple[TensorDict | None, Tensor | None]:
+def mirror(
+    env: VecEnv, obs: Any, actions: Tensor | None
+) -> tuple[TensorDict | None, Tensor | None]:
     if obs is not None:
         both = {name: torch.cat([x, env.env.mirror(name, x)]) for name, x in obs.items()}
         obs = TensorDict(both, batch_size=[2 * len(obs)])
@@ -64,7 +77,9 @@ def make_runner(env: Task, args: ppo.Args, our_networks: bool) -> OnPolicyRunner
     """rsl_rl with the settings of `args`, where any precision but bf16 is its default."""
     torch.backends.cuda.matmul.allow_tf32 = True  # as in Isaac Lab's training script
     model: dict[str, Any] = {"class_name": "MLPModel", "obs_normalization": args.normalize_inputs}
-    model |= {"network_cfg": {"class_name": OurNetwork, "widths": args.encoder}} if our_networks else {}
+    model |= (
+        {"network_cfg": {"class_name": OurNetwork, "widths": args.encoder}} if our_networks else {}
+    )
     model |= {"hidden_dims": args.encoder}
     algorithm = {
         "class_name": "PPO",
@@ -77,13 +92,16 @@ def make_runner(env: Task, args: ppo.Args, our_networks: bool) -> OnPolicyRunner
         "entropy_coef": args.ent_coef,
         "max_grad_norm": args.max_grad_norm,
         "use_mixed_precision": args.precision == "bf16",
-        "symmetry_cfg": {"data_augmentation_func": mirror, "use_data_augmentation": True} if args.mirror else None,
+        "symmetry_cfg": {"data_augmentation_func": mirror, "use_data_augmentation": True}
+        if args.mirror
+        else None,
     }
     config = {
         "num_steps_per_env": args.num_steps,
         "save_interval": 50,
         "obs_groups": {"actor": ["actor"], "critic": ["critic"]},
-        "actor": model | {"distribution_cfg": {"class_name": "GaussianDistribution", "init_std": args.init_std}},
+        "actor": model
+        | {"distribution_cfg": {"class_name": "GaussianDistribution", "init_std": args.init_std}},
         "critic": model,
         "algorithm": algorithm,
     }
@@ -94,8 +112,11 @@ def make_runner(env: Task, args: ppo.Args, our_networks: bool) -> OnPolicyRunner
 def main() -> None:
     args = ppo.parse_args([*STOCK.split(), *sys.argv[1:]])
     torch.manual_seed(args.seed)
-    env, folder = make_env("velocity", "quick", "mujoco", args.num_envs, torch.device("cpu")), Path(str(args.run_dir))
-    env.ramp_seconds *= ppo.Args.num_envs / args.num_envs  # its rewards then grow over as many samples as ours do
+    env = make_env("velocity", "quick", "mujoco", args.num_envs, torch.device("cpu"))
+    folder = Path(str(args.run_dir))
+    env.ramp_seconds *= (
+        ppo.Args.num_envs / args.num_envs
+    )  # its rewards then grow over as many samples as ours do
     runner = make_runner(env, args, our_networks=False)
     folder.mkdir(parents=True)
     info = {"format": ppo.FORMAT, "method": "rsl_rl", "args": asdict(args), **env.describe()}

@@ -19,13 +19,13 @@ from unittest import mock
 import ppo  # isort: skip  (before torch, since it sets up torch's threads)
 import torch
 import tyro
+from score import evaluate
 
 import scaling
 import throughput
 import time_to_walk
 from oli_envs import InputError, make_env
 from oli_tools.evaluate import check_model, table
-from score import evaluate
 
 Part = Literal["start", "limits", "throughput", "walk", "peer", "imitate", "long", "scaling"]
 HARDSHIPS = ["--push 0.5", "--payload 5", "--friction 0.5", "--delay-ms 15"]
@@ -43,7 +43,8 @@ class Options:
 
 def seconds_until(text: bytes, *flags: str) -> float:
     """From the start of ppo_pvp.py until it has printed `text`."""
-    start, printed = time.monotonic(), b""
+    start = time.monotonic()
+    printed = b""
     command = [sys.executable, "-m", "ppo_pvp", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         assert process.stdout
@@ -57,7 +58,9 @@ def seconds_until(text: bytes, *flags: str) -> float:
 def start() -> None:
     with tempfile.TemporaryDirectory() as folder:
         usage = statistics.median(seconds_until(b"--mirror", "--help") for _ in range(3))
-        progress = statistics.median(seconds_until(b"steps/s", "--run-dir", f"{folder}/{i}") for i in range(3))
+        progress = statistics.median(
+            seconds_until(b"steps/s", "--run-dir", f"{folder}/{i}") for i in range(3)
+        )
     print(f"--help: {usage:.2f} s. The first line of progress: {progress:.1f} s.")
 
 
@@ -65,39 +68,64 @@ def limits() -> None:
     """What a step of quick walking would cost if the learner only multiplied matrices, at the processor's best rate."""
     args = ppo.Args()
     env = make_env(args.task, args.preset, args.sim, 2, torch.device("cpu"))
-    agent = ppo.Agent({name: x.shape[1] for name, x in env.observe().items()}, env.num_actions, args)
-    actor, critic = (sum(p.numel() for p in net.parameters() if p.ndim == 2) for net in (agent.actor, agent.critic))
+    agent = ppo.Agent(
+        {name: x.shape[1] for name, x in env.observe().items()}, env.num_actions, args
+    )
+    actor, critic = (
+        sum(p.numel() for p in net.parameters() if p.ndim == 2)
+        for net in (agent.actor, agent.critic)
+    )
     passes = 3 * args.update_epochs * (1 + args.mirror)  # a backward pass costs two forward ones
     operations = 2 * (actor + 2 * critic + passes * (actor + critic))
     for dtype in [torch.float32] + [torch.bfloat16] * throughput.CPU_HAS_BF16:
-        x, spans = torch.randn(2048, 2048, dtype=dtype), []
+        x = torch.randn(2048, 2048, dtype=dtype)
+        spans = []
         for _ in range(5):
             begun = time.perf_counter()
             x.mm(x)
             spans.append(time.perf_counter() - begun)
         rate = 2 * len(x) ** 3 / min(spans)
-        print(f"{dtype}: {rate / 1e9:.0f} GFLOP/s, so {1e6 * operations / rate:.1f} µs for a step's {operations:,}.")
+        print(
+            f"{dtype}: {rate / 1e9:.0f} GFLOP/s, so {1e6 * operations / rate:.1f} µs for a step's {operations:,}."
+        )
 
 
 def hardships(run: Path, model: Path | None) -> None:
-    print("| Conditions | Falls | Velocity error, m/s | Yaw rate error, rad/s | Targets, rad/s² |\n" + "|---" * 5 + "|")
+    print(
+        "| Conditions | Falls | Velocity error, m/s | Yaw rate error, rad/s | Targets, rad/s² |\n"
+        + "|---" * 5
+        + "|"
+    )
     for flags in "", *HARDSHIPS, " ".join(HARDSHIPS):
         report = evaluate(run, model, *flags.split())
-        means = (report["mean"].get(x, torch.nan) for x in ("velocity_error", "yaw_rate_error", "target_acceleration"))
-        print("| {} | {} | {:.3f} | {:.3f} | {:.0f} |".format(flags or "none", report["falls"], *means), flush=True)
+        means = (
+            report["mean"].get(x, torch.nan)
+            for x in ("velocity_error", "yaw_rate_error", "target_acceleration")
+        )
+        print(
+            "| {} | {} | {:.3f} | {:.3f} | {:.0f} |".format(
+                flags or "none", report["falls"], *means
+            ),
+            flush=True,
+        )
 
 
 @contextlib.contextmanager
 def trained(*flags: str) -> Iterator[Path]:
     """A run of ppo_pvp.py on one thread."""
     with tempfile.TemporaryDirectory() as run:
-        subprocess.run([sys.executable, "-m", "ppo_pvp", *flags, "--threads", "1", "--run-dir", run], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "ppo_pvp", *flags, "--threads", "1", "--run-dir", run],
+            check=True,
+        )
         yield Path(run)
 
 
 def main(options: Options) -> None:
     def walk(script: str, seconds: float) -> None:
-        time_to_walk.table(time_to_walk.Options((script,), seconds=seconds, model=options.model), [])
+        time_to_walk.table(
+            time_to_walk.Options((script,), seconds=seconds, model=options.model), []
+        )
 
     def peer() -> None:
         with mock.patch.dict(os.environ, GOMP_SPINCOUNT=throughput.PEER_SPIN):
@@ -109,7 +137,14 @@ def main(options: Options) -> None:
 
     def imitate() -> None:
         with trained(
-            "--task", "mimic", "--srl-interval", "50", "--motions", options.motions, "--max-minutes", "8"
+            "--task",
+            "mimic",
+            "--srl-interval",
+            "50",
+            "--motions",
+            options.motions,
+            "--max-minutes",
+            "8",
         ) as run:
             print(table(evaluate(run, options.model)))
 

@@ -29,7 +29,9 @@ import torch
 
 from oli_envs import make_env
 
-PEER_SPIN = "15000"  # rsl_rl is fastest if torch's idle threads soon leave their cores to the physics
+PEER_SPIN = (
+    "15000"  # rsl_rl is fastest if torch's idle threads soon leave their cores to the physics
+)
 CPU_HAS_BF16 = ppo.has_bf16(torch.device("cpu"))  # emulated, it is hundreds of times as slow
 TRAINERS = {  # a script, and its flags
     "rsl_rl": ("rsl_rl", []),
@@ -65,11 +67,14 @@ def turns(barrier: Barrier, own: int) -> Iterator[None]:
             yield
 
 
-def measure(trainer: str, flags: list[str], options: Options, barrier: Barrier, own: int = 0) -> list[float]:
+def measure(
+    trainer: str, flags: list[str], options: Options, barrier: Barrier, own: int = 0
+) -> list[float]:
     """Microseconds a step: in all, in the physics, in the rest of the environment, and in the learner."""
     name, own_flags = TRAINERS[trainer]
     script: Any = ppo if name == "rsl_rl" else importlib.import_module(name)
-    args, my_turns = script.parse_args(flags + own_flags), turns(barrier, own)
+    args = script.parse_args(flags + own_flags)
+    my_turns = turns(barrier, own)
     spent: dict[str, list[float]] = {"iteration": [], "physics": [], "env": []}
     begun = 0.0
 
@@ -87,7 +92,8 @@ def measure(trainer: str, flags: list[str], options: Options, barrier: Barrier, 
     def timed(function: Callable[[Any], Any], part: str, before: Callable[[], None]) -> Any:
         def wrapper(argument: Any) -> Any:
             before()
-            start, result = time.perf_counter(), function(argument)
+            start = time.perf_counter()
+            result = function(argument)
             spent[part].append(time.perf_counter() - start)
             return result
 
@@ -110,28 +116,40 @@ def measure(trainer: str, flags: list[str], options: Options, barrier: Barrier, 
             torch.manual_seed(args.seed)
             torch.set_num_threads(args.threads or torch.get_num_threads())
             device = ppo.choose_device(args.device)
-            env = make_timed_env(args.task, args.preset, args.sim, args.num_envs, device, source=args.motions)
+            env = make_timed_env(
+                args.task, args.preset, args.sim, args.num_envs, device, source=args.motions
+            )
             make_runner(env, args, our_networks=True).learn(10**9)
         else:
-            args.run_dir, args.total_timesteps, args.save_seconds = folder, 10**15, 1e9
+            args.run_dir = folder
+            args.total_timesteps = 10**15
+            args.save_seconds = 1e9
             script.make_env = make_timed_env
             script.train(args)
 
     steps = options.iterations * args.num_steps
     total = sum(spent["iteration"][-options.iterations :])
     in_env, in_physics = (sum(spent[part][-steps:]) for part in ("env", "physics"))
-    return [1e6 * x / steps / args.num_envs for x in (total, in_physics, in_env - in_physics, total - in_env)]
+    return [
+        1e6 * x / steps / args.num_envs
+        for x in (total, in_physics, in_env - in_physics, total - in_env)
+    ]
 
 
 def side_by_side(options: Options, flags: list[str]) -> list[list[float]]:
-    context, futures = get_context("spawn"), []
+    context = get_context("spawn")
+    futures = []
     with context.Manager() as manager, contextlib.ExitStack() as pools:
         barrier = manager.Barrier(len(options.trainers))
         for i, trainer in enumerate(options.trainers):
-            with mock.patch.dict(os.environ, {"GOMP_SPINCOUNT": PEER_SPIN} if "rsl_rl" in trainer else {}):
+            with mock.patch.dict(
+                os.environ, {"GOMP_SPINCOUNT": PEER_SPIN} if "rsl_rl" in trainer else {}
+            ):
                 pool = pools.enter_context(ProcessPoolExecutor(1, context))
                 futures.append(pool.submit(measure, trainer, flags, options, barrier, i))
-        wait(futures, return_when=FIRST_COMPLETED)  # the first trainer's last turn has come, or one has failed
+        wait(
+            futures, return_when=FIRST_COMPLETED
+        )  # the first trainer's last turn has come, or one has failed
         barrier.abort()
         return [future.result() for future in futures]
 
@@ -140,13 +158,25 @@ def table(options: Options, flags: list[str]) -> None:
     """A ratio is the median of each seed's own."""
     if unknown := set(options.trainers) - set(TRAINERS):
         raise SystemExit(f"error: --trainers {min(unknown)}: choose from {', '.join(TRAINERS)}")
-    if any("rsl_rl" in trainer for trainer in options.trainers) and not importlib.util.find_spec("rsl_rl"):
+    if any("rsl_rl" in trainer for trainer in options.trainers) and not importlib.util.find_spec(
+        "rsl_rl"
+    ):
         raise SystemExit("error: rsl_rl is not installed; run pip install -e '.[benchmarks]'")
-    costs = np.array([side_by_side(options, [*flags, "--seed", str(seed)]) for seed in options.seeds])
-    medians, ratios = np.median(costs, 0), np.median(costs[:, :1] / costs, 0)
-    print("| Trainer | Steps/s | Ratio | Physics, µs | Task, µs | Learner, µs | Learner's ratio |\n" + "|---" * 7 + "|")
+    costs = np.array(
+        [side_by_side(options, [*flags, "--seed", str(seed)]) for seed in options.seeds]
+    )
+    medians = np.median(costs, 0)
+    ratios = np.median(costs[:, :1] / costs, 0)
+    print(
+        "| Trainer | Steps/s | Ratio | Physics, µs | Task, µs | Learner, µs | Learner's ratio |\n"
+        + "|---" * 7
+        + "|"
+    )
     for trainer, (total, physics, task, learner), ratio in zip(options.trainers, medians, ratios):
-        print(f"| {trainer} | {1e6 / total:,.0f} | {ratio[0]:.3f} | {physics:.1f} | {task:.1f} |", end=" ")
+        print(
+            f"| {trainer} | {1e6 / total:,.0f} | {ratio[0]:.3f} | {physics:.1f} | {task:.1f} |",
+            end=" ",
+        )
         print(f"{learner:.1f} | {ratio[3]:.2f} |", flush=True)
 
 

@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import Any
 
 import tyro
+from score import evaluate, oli
 
 from oli_tools.evaluate import COMMANDS, check_model
-from score import evaluate, oli
 
 
 @dataclass
@@ -45,7 +45,11 @@ def succeeds(report: dict[str, Any]) -> bool:
     """To walk is to stay up under every command, follow each at least half way, and be near on average."""
     if report["task"] == "mimic":
         return report["falls"] <= 0.2 * len(report["trials"])
-    if report["falls"] or report["mean"]["velocity_error"] > 0.15 or report["mean"]["yaw_rate_error"] > 0.2:
+    if (
+        report["falls"]
+        or report["mean"]["velocity_error"] > 0.15
+        or report["mean"]["yaw_rate_error"] > 0.2
+    ):
         return False
     return not any(
         0 < asked < 2 * trial[error]
@@ -57,7 +61,9 @@ def succeeds(report: dict[str, Any]) -> bool:
 def passes(run: Path, options: Options) -> bool:
     if options.judge:
         oli("export", run, run / "export")
-        result = subprocess.run([*shlex.split(options.judge), run / "export"], capture_output=True, text=True)
+        result = subprocess.run(
+            [*shlex.split(options.judge), run / "export"], capture_output=True, text=True
+        )
         if result.returncode and not result.stdout:
             sys.exit(f"error: --judge gave no verdict\n{result.stderr}")
         return result.returncode == 0
@@ -66,10 +72,19 @@ def passes(run: Path, options: Options) -> bool:
 
 def train(script: str, flags: list[str], run: Path, options: Options) -> dict[bytes, float]:
     """Each policy that the script saved, and when it was first seen."""
-    budget = ["--max-minutes", str(options.seconds / 60), "--save-seconds", str(options.every), "--run-dir", str(run)]
+    budget = [
+        "--max-minutes",
+        str(options.seconds / 60),
+        "--save-seconds",
+        str(options.every),
+        "--run-dir",
+        str(run),
+    ]
     policies: dict[bytes, float] = {}
     start = time.monotonic()
-    with subprocess.Popen([sys.executable, "-m", script, *budget, *flags], stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [sys.executable, "-m", script, *budget, *flags], stdout=subprocess.DEVNULL
+    ) as process:
         while process.returncode is None:
             time.sleep(0.25)
             if process.poll():
@@ -96,8 +111,13 @@ def table(options: Options, flags: list[str]) -> None:
     print(f"| Script | Median, s | Seeds {', '.join(map(str, options.seeds))} |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for script in options.scripts:
-            runs = {seed: Path(options.keep or scratch, f"{script}_{seed}") for seed in options.seeds}
-            times = [time_to_walk(script, [*flags, "--seed", str(seed)], run, options) for seed, run in runs.items()]
+            runs = {
+                seed: Path(options.keep or scratch, f"{script}_{seed}") for seed in options.seeds
+            }
+            times = [
+                time_to_walk(script, [*flags, "--seed", str(seed)], run, options)
+                for seed, run in runs.items()
+            ]
             median, *each = (
                 f"{x:.0f}" if x < math.inf else f"over {options.seconds:.0f}"
                 for x in (statistics.median(times), *times)

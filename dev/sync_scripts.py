@@ -13,14 +13,17 @@ from pathlib import Path
 
 def split(source: str) -> tuple[list[str], list[str]]:
     """A script's lines: those of its docstring, and the rest."""
-    lines, end = source.splitlines(keepends=True), ast.parse(source).body[0].end_lineno
+    lines = source.splitlines(keepends=True)
+    end = ast.parse(source).body[0].end_lineno
     return lines[:end], lines[end:]
 
 
 def blocks(base: list[str], variant: list[str]) -> dict[int, list[str]] | None:
     """What the variant adds before each line of the base; None if it changes a line, or adds one without a comment."""
     added = {}
-    for kind, i, _, start, end in SequenceMatcher(None, base, variant, autojunk=False).get_opcodes():
+    for kind, i, _, start, end in SequenceMatcher(
+        None, base, variant, autojunk=False
+    ).get_opcodes():
         if kind == "insert" and "".join(variant[start:end]).lstrip().startswith("# "):
             added[i] = variant[start:end]
         elif kind != "equal":
@@ -32,7 +35,10 @@ def carry(old: list[str], new: list[str], added: dict[int, list[str]]) -> list[s
     """Each block follows the line that it followed, or whatever has taken that line's place."""
     position = {0: 0}
     for kind, i1, i2, j1, j2 in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        position |= {i + 1: j1 + i - i1 + 1 if kind == "equal" or i2 - i1 == j2 - j1 else j2 for i in range(i1, i2)}
+        position |= {
+            i + 1: j1 + i - i1 + 1 if kind == "equal" or i2 - i1 == j2 - j1 else j2
+            for i in range(i1, i2)
+        }
     lines = list(new)
     for i in sorted(added, reverse=True):
         lines[position[i] : position[i]] = added[i]
@@ -41,9 +47,12 @@ def carry(old: list[str], new: list[str], added: dict[int, list[str]]) -> list[s
 
 def main(root: Path) -> None:
     def git(*args: str) -> str:
-        return subprocess.run(["git", *args], cwd=root, check=True, capture_output=True, encoding="utf-8").stdout
+        return subprocess.run(
+            ["git", *args], cwd=root, check=True, capture_output=True, encoding="utf-8"
+        ).stdout
 
-    source, last_sync = (root / "ppo.py").read_text("utf-8"), root / ".ppo.synced"
+    source = (root / "ppo.py").read_text("utf-8")
+    last_sync = root / ".ppo.synced"
     _, new = split(source)
     commits = git("log", "--format=%H", "-20", "--", "ppo.py").split()
     versions = [split(git("show", f"{commit}:ppo.py"))[1] for commit in commits]

@@ -80,26 +80,33 @@ def stored_flags(given: Any, known: dict[str, Any]) -> dict[str, Any]:
         script = f"{run['method']}.py"
         raise InputError(f"--resume {given.run.resume}: it has --{flag}; use its own {script}")
     flags = {name: tuple(x) if isinstance(x, list) else x for name, x in run["args"].items()}
-    return flags | {"run_dir": given.run.resume, "device": None, "threads": None}  # it may have moved
+    return flags | {
+        "run_dir": given.run.resume,
+        "device": None,
+        "threads": None,
+    }  # it may have moved
 
 
 def parse_args(cls: type[Args], presets: dict[str, dict], argv: list[str] | None = None) -> Args:
     """`cls` is a dataclass with the fields `env` and `run`. Its `check` may raise ValueError.
 
-    A first pass finds the defaults: a resumed run's flags, or else the `presets` "default", then
-    the task's, then the preset's. A second pass lays `argv` over them.
+    `argv` is laid over the defaults. They are a resumed run's flags, or else the `presets` of
+    "default", then of the task, then of the preset.
     """
     argv = sys.argv[1:] if argv is None else argv
     hints = get_type_hints(cls)
     blank: Any = cls(env=hints["env"](), run=hints["run"]())  # type: ignore[call-arg]
     without_help = [word for word in argv if word not in ("-h", "--help")]
-    given = tyro.cli(cls, args=without_help, default=blank, config=STYLE)
-    check_limits(given.env)
+    default = blank
+    for _ in range(2):  # a default may follow from another flag, or from that flag's own default
+        given = tyro.cli(cls, args=without_help, default=default, config=STYLE)
+        check_limits(given.env)
+        if hasattr(given.env, "defaults"):
+            default = replace(blank, env=given.env.defaults())
     for name in ("resume", "run_dir", "exp_name"):
         if getattr(given.run, name) == "":
             raise InputError(f"{as_typed(name, '')}'': the name is empty")
 
-    default = replace(blank, env=given.env.defaults()) if hasattr(given.env, "defaults") else blank
     for name in ("default", flatten(given).get("task"), flatten(given).get("preset")):
         default = with_flags(default, presets.get(str(name), {}))
     if given.run.resume:
@@ -110,12 +117,13 @@ def parse_args(cls: type[Args], presets: dict[str, dict], argv: list[str] | None
     args = tyro.cli(cls, args=argv, default=default, description=description, config=STYLE)
 
     before = flatten(default)
-    tables = {name: before[name] | x for name, x in flatten(args).items() if isinstance(x, dict)}
+    typed = flatten(args)
+    tables = {name: before[name] | x for name, x in typed.items() if isinstance(x, dict)}
     args = with_flags(args, tables)
     for name, value in flatten(args).items():
         is_fixed = name not in MAY_CHANGE or name == "run_dir"
         if given.run.resume and is_fixed and value != before[name]:
-            asked = flatten(given)[name] if name in tables else value
+            asked = typed[name]
             had = {x: before[name].get(x, 0) for x in asked} if name in tables else before[name]
             problem = f"this cannot change on --resume, and the run has {as_typed(name, had)}"
             raise InputError(f"{as_typed(name, asked)}: {problem}")

@@ -125,4 +125,6 @@ def changes(given: Settings, paper: Settings) -> dict[str, Any]:
     """The defaults that differ from the paper's, for the task and the preset that were given."""
     settings = dict(QUICK[given.task]) if given.preset == "quick" else {}
     settings["rewards"] = paper.rewards | settings.get("rewards", {})
+    delay = settings.get("delay", paper.delay)
+    settings["delay"] = delay[0], min(delay[1], 1 / given.control_rate)
     return settings

@@ -23,7 +23,9 @@ from oli.flags import flatten
 from oli.metrics import episode_totals
 from oli.store import Store
 
-EPISODE_TAGS = [f"charts/{x}" for x in ("episodes", "episodic_return", "episodic_length", "completed")]
+EPISODE_TAGS = [
+    f"charts/{x}" for x in ("episodes", "episodic_return", "episodic_length", "completed")
+]
 
 
 class Run:
@@ -75,7 +77,9 @@ class Run:
         """Make the folder, or load `stateful` and `env` from the checkpoint."""
         self.env = env
         info = {"precision": self.precision, "ranks": self.ranks, "args": self.flags}
-        self.store = Store(self.folder, self.script, info, env, stateful | {"episodes": self.episodes})
+        self.store = Store(
+            self.folder, self.script, info, env, stateful | {"episodes": self.episodes}
+        )
         if self.is_resumed:
             self.iteration, self.global_step, self.earlier_seconds = self.store.load()
         if self.global_step >= (self.args.total_timesteps or math.inf):

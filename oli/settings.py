@@ -1,12 +1,14 @@
 """The task's flags. `oli_envs.EnvArgs` gives them the defaults of a task and a preset."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Literal
 
 import tyro
 
 from oli import InputError, robot
 from oli.limits import Finite, Limit, NonNegative, Positive, as_typed, check_names
+from oli.motions import Clip, load_motions
 
 Range = tuple[float, float]
 
@@ -31,20 +33,38 @@ Table = Annotated[
 
 
 @dataclass(frozen=True)
-class Settings:
+class Motions:
+    """The clips to imitate."""
+
+    motions: str | None = None
+    """a clip, a folder of clips, or `cmu`; by default, a run's own, or 20 synthetic ones"""
+    motion_fps: Positive[float | None] = None
+    """the frame rate of clips whose files hold none"""
+    joint_map: str | None = None
+    """a file that names the joints of an unknown BVH skeleton"""
+    motion_span: Annotated[Range | None, tyro.conf.arg(metavar="START END")] = None
+    """the seconds to take of each recording"""
+    skip_bad_motions: bool = False
+    """leave out the files that are refused, and use the rest"""
+
+    def load(self) -> list[Clip]:
+        joint_map = Path(self.joint_map) if self.joint_map else None
+        choice = self.motion_span, self.skip_bad_motions
+        return load_motions(self.motions, self.motion_fps, joint_map, *choice)
+
+
+@dataclass(frozen=True)
+class Kind:
     task: Literal["velocity", "mimic"] = "velocity"
     """walk at a commanded velocity, or imitate motion clips"""
     preset: Literal["quick", "paper"] = "quick"
     """the other flags' defaults: learn in minutes on a laptop, or use the paper's tables"""
     sim: Literal["mujoco", "isaac"] = "mujoco"
     """the simulator"""
-    motions: str | None = None
-    """for mimic: a clip, a folder of clips, or `cmu`; by default, 20 synthetic clips"""
-    motion_fps: Positive[float | None] = None
-    """the frame rate of clips whose files hold none"""
-    joint_map: str | None = None
-    """a file that names the joints of an unknown BVH skeleton"""
 
+
+@dataclass(frozen=True)
+class Settings(Motions, Kind):
     control_rate: Annotated[int, Limit(10, 1000)] = 100
     """the policy's steps a second; it must divide the controller's 1000"""
     physics_dt: Annotated[float, Limit(1e-4, 0.02)] = 0.002
@@ -106,7 +126,7 @@ class Settings:
             least, most = getattr(self, name)
             if least > most:
                 refuse(name, "give the lower end of the range first")
-        for name in ("motions", "motion_fps", "joint_map", "residual", "adaptive_sampling"):
+        for name in (*vars(Motions()), "residual", "adaptive_sampling"):
             if self.task != "mimic" and getattr(self, name) != getattr(Settings, name):
                 refuse(name, "this is for imitation; add --task mimic")
         for name in ("clock", "min_height", "max_tilt"):

@@ -10,7 +10,10 @@ from oli import InputError
 
 # The two need different versions of mujoco, so each has a virtual environment of its own.
 SIMULATORS = {  # a module that it needs, and the command that sets it up
-    "mujoco": ("mujoco.batch", "python3 -m venv .venv && .venv/bin/pip install -r requirements.txt"),
+    "mujoco": (
+        "mujoco.batch",
+        "python3 -m venv .venv && .venv/bin/pip install -r requirements.txt",
+    ),
     "isaac": (
         "isaaclab",
         "python3.12 -m venv .venv-isaac && .venv-isaac/bin/pip install --no-deps -r requirements-isaac.txt",
@@ -50,8 +53,14 @@ def is_installed(name: str) -> bool:
     return importlib.util.find_spec(SIMULATORS[name][0]) is not None
 
 
-def make_sim(name: str, worlds: Dynamics, physics_dt: float, substeps: int, device: torch.device) -> Sim:
+def make_sim(
+    name: str, worlds: Dynamics, physics_dt: float, substeps: int, device: torch.device
+) -> Sim:
     """The simulator in oli/sim_NAME.py. They cannot all be installed together, so only that one is imported."""
     if not is_installed(name):
-        raise InputError(f"--sim {name} runs in another virtual environment. To set it up: {SIMULATORS[name][1]}")
-    return importlib.import_module(f"oli.sim_{name}").Simulator(worlds, physics_dt, substeps, device)
+        raise InputError(
+            f"--sim {name} runs in another virtual environment. To set it up: {SIMULATORS[name][1]}"
+        )
+    return importlib.import_module(f"oli.sim_{name}").Simulator(
+        worlds, physics_dt, substeps, device
+    )

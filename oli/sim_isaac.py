@@ -23,7 +23,9 @@ from oli.sim import Dynamics
 
 wp.config.log_level = wp.LOG_WARNING  # no banner, and no line for each kernel
 Timer.enable_display_output = False
-warnings.filterwarnings("ignore", "Newton shape color replacement")  # a note from Isaac Lab to itself
+warnings.filterwarnings(
+    "ignore", "Newton shape color replacement"
+)  # a note from Isaac Lab to itself
 
 
 def physics_cfg(substeps: int) -> NewtonCfg:
@@ -51,7 +53,9 @@ def scene_cfg(num_worlds: int) -> InteractiveSceneCfg:
         joint_effort_limit=by_joint(robot.TORQUE_LIMIT),
     )
     cfg = InteractiveSceneCfg(num_envs=num_worlds, env_spacing=0.0)
-    cfg.floor = AssetBaseCfg(prim_path="/World/floor", spawn=SpawnerCfg(func=usd.spawn_floor), collision_group=-1)
+    cfg.floor = AssetBaseCfg(
+        prim_path="/World/floor", spawn=SpawnerCfg(func=usd.spawn_floor), collision_group=-1
+    )
     cfg.robot = ArticulationCfg(
         prim_path="{ENV_REGEX_NS}/robot",
         spawn=SpawnerCfg(func=usd.spawn_robot),
@@ -68,15 +72,22 @@ class Simulator:
     Isaac Lab's quaternions are xyzw, and its angular velocities are in the world frame.
     """
 
-    def __init__(self, worlds: Dynamics, physics_dt: float, substeps: int, device: torch.device) -> None:
+    def __init__(
+        self, worlds: Dynamics, physics_dt: float, substeps: int, device: torch.device
+    ) -> None:
         SimulationContext.clear_instance()
-        cfg = SimulationCfg(device=str(device), dt=physics_dt * substeps, physics=physics_cfg(substeps))
+        cfg = SimulationCfg(
+            device=str(device), dt=physics_dt * substeps, physics=physics_cfg(substeps)
+        )
         self.sim = SimulationContext(cfg)
         self.scene = InteractiveScene(scene_cfg(len(worlds.mass)))
         self.sim.reset()
-        self.device, self.robot = torch.device(self.sim.device), self.scene["robot"]
+        self.device = torch.device(self.sim.device)
+        self.robot = self.scene["robot"]
 
-        mass, kp, kd, friction = (values.to(self.device, torch.float32).contiguous() for values in worlds)
+        mass, kp, kd, friction = (
+            values.to(self.device, torch.float32).contiguous() for values in worlds
+        )
         self.robot.set_masses_mask(masses=mass)
         self.robot.write_joint_stiffness_to_sim_mask(stiffness=kp)
         self.robot.write_joint_damping_to_sim_mask(damping=kd)
@@ -85,7 +96,9 @@ class Simulator:
     def set_friction(self, friction: Tensor) -> None:
         """Isaac Lab can draw frictions at random, but has no writer for given ones."""
         newton = self.sim.physics_manager
-        soles = wp.to_torch(self.robot.root_view.get_attribute("shape_material_mu", newton.get_model()))
+        soles = wp.to_torch(
+            self.robot.root_view.get_attribute("shape_material_mu", newton.get_model())
+        )
         soles[:] = friction[:, None, None]
         newton.add_model_change(ModelFlags.SHAPE_PROPERTIES)
 
@@ -93,7 +106,8 @@ class Simulator:
         xyzw = qpos[:, 3:7].roll(-1, dims=1)
         pose = torch.cat([qpos[:, :3], xyzw], dim=1)
         velocity = torch.cat([qvel[:, :3], quat_apply(xyzw, qvel[:, 3:6])], dim=1)
-        angles, rates = qpos[:, 7:].contiguous(), qvel[:, 6:].contiguous()
+        angles = qpos[:, 7:].contiguous()
+        rates = qvel[:, 6:].contiguous()
         self.robot.write_root_link_pose_to_sim_mask(root_pose=pose, env_mask=mask)
         self.robot.write_root_link_velocity_to_sim_mask(root_velocity=velocity, env_mask=mask)
         self.robot.write_joint_state_to_sim_mask(position=angles, velocity=rates, env_mask=mask)
@@ -107,7 +121,8 @@ class Simulator:
         self.scene.update(self.sim.get_physics_dt())
 
         data = self.robot.data  # live views, which torch.cat copies
-        pose, velocity = data.root_link_pose_w.torch, data.root_link_vel_w.torch
+        pose = data.root_link_pose_w.torch
+        velocity = data.root_link_vel_w.torch
         qpos = torch.cat([pose[:, :3], pose[:, 3:].roll(1, dims=1), data.joint_pos.torch], dim=1)
         spin = quat_apply_inverse(pose[:, 3:], velocity[:, 3:])
         return qpos, torch.cat([velocity[:, :3], spin, data.joint_vel.torch], dim=1)

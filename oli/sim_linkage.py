@@ -23,44 +23,62 @@ GEAR_STEPS = 4  # physics steps between updates of the gear ratios, which change
 def read_model(file: Path) -> mujoco.MjModel:
     """The MJCF without its meshes, which a user may not have. Of them, only the hands' would collide."""
     text = file.read_bytes().decode(errors="replace")
-    text = re.sub(r'quat="[^"]*"', lambda quat: quat[0].replace(",", " "), text)  # MuJoCo 4 refuses LimX's commas
+    text = re.sub(
+        r'quat="[^"]*"', lambda quat: quat[0].replace(",", " "), text
+    )  # MuJoCo 4 refuses LimX's commas
     try:
         spec = mujoco.MjSpec.from_string(text)
         for item in [*(geom for geom in spec.geoms if geom.meshname), *spec.meshes]:
             spec.delete(item)
         model = spec.compile()
     except ValueError as error:
-        raise InputError(f"{file}: MuJoCo cannot read it ({error}); name LimX's HU_D04_01.xml") from None
-    needed = {f"{name}_joint" for name in robot.JOINTS} | {f"{name}_link" for name in robot.LINKS["link"]}
+        raise InputError(
+            f"{file}: MuJoCo cannot read it ({error}); name LimX's HU_D04_01.xml"
+        ) from None
+    needed = {f"{name}_joint" for name in robot.JOINTS} | {
+        f"{name}_link" for name in robot.LINKS["link"]
+    }
     missing = sorted(needed - {part.name for part in (*spec.joints, *spec.bodies)})
     if missing or model.nu != 31 or model.jnt_type[0] != mujoco.mjtJoint.mjJNT_FREE:
         lacks = missing[0] if missing else "31 motors and a free base"
-        raise InputError(f"{file} is not a model of Oli, for it lacks {lacks}; name LimX's HU_D04_01.xml")
+        raise InputError(
+            f"{file} is not a model of Oli, for it lacks {lacks}; name LimX's HU_D04_01.xml"
+        )
     return model
 
 
 class Simulator:
     """An `oli.sim.Sim`, on one thread. The file's links keep their masses, plus each world's difference from ours."""
 
-    def __init__(self, file: Path, worlds: Dynamics, physics_dt: float, substeps: int, device: torch.device) -> None:
-        self.device, self.substeps = torch.device("cpu"), substeps
+    def __init__(
+        self, file: Path, worlds: Dynamics, physics_dt: float, substeps: int, device: torch.device
+    ) -> None:
+        self.device = torch.device("cpu")
+        self.substeps = substeps
         self.model = model = read_model(file)
-        model.opt.timestep, model.opt.jacobian = physics_dt, mujoco.mjtJacobian.mjJAC_DENSE
+        model.opt.timestep = physics_dt
+        model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
         model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
-        mujoco.set_mju_user_warning(lambda text: None)  # a divergence is reported as NaN; MuJoCo would write a log file
+        mujoco.set_mju_user_warning(
+            lambda text: None
+        )  # a divergence is reported as NaN; MuJoCo would write a log file
 
         joints = [model.joint(f"{name}_joint").id for name in robot.JOINTS]
-        self.angles, self.rates = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
-        self.positions, self.velocities = np.r_[:7, self.angles], np.r_[:6, self.rates]
+        self.angles = model.jnt_qposadr[joints]
+        self.rates = model.jnt_dofadr[joints]
+        self.positions = np.r_[:7, self.angles]
+        self.velocities = np.r_[:6, self.rates]
         self.linkage = np.setdiff1d(np.arange(model.nv), self.velocities)
         driven = model.actuator_trnid[:, 0]
-        self.motor_angles, self.motors = model.jnt_qposadr[driven], model.jnt_dofadr[driven]
+        self.motor_angles = model.jnt_qposadr[driven]
+        self.motors = model.jnt_dofadr[driven]
         self.stops = model.jnt_range[driven].T
 
         links = [model.body(f"{name}_link").id for name in robot.LINKS["link"]]
         self.worlds = []
         for mass, kp, kd, friction in zip(*(values.numpy() for values in worlds)):
-            own, data = copy.copy(model), mujoco.MjData(model)
+            own = copy.copy(model)
+            data = mujoco.MjData(model)
             own.body_mass[links] += mass - robot.MASS
             own.geom_friction[:, 0] = friction
             mujoco.mj_setConst(own, data)
@@ -72,7 +90,9 @@ class Simulator:
         return -jacobian.T @ np.linalg.solve(jacobian @ jacobian.T + 1e-12 * np.eye(data.ne), gap)
 
     def loop_jacobian(self, data: mujoco.MjData) -> np.ndarray:
-        return data.efc_J[: data.ne * self.model.nv].reshape(data.ne, self.model.nv)  # equalities come first
+        return data.efc_J[: data.ne * self.model.nv].reshape(
+            data.ne, self.model.nv
+        )  # equalities come first
 
     def gears(self, data: mujoco.MjData) -> np.ndarray:
         """[nv, 31]: how fast everything moves when one serial joint turns at 1 rad/s."""
@@ -84,8 +104,11 @@ class Simulator:
         """Turn the motors towards a pose, up to their stops. Small turns keep each crank on its side of its rod."""
         for _ in range(20):
             mujoco.mj_fwdPosition(self.model, data)
-            gears, now = self.gears(data), data.qpos[self.motor_angles]
-            goal = np.clip(now + gears[self.motors] @ (angles - data.qpos[self.angles]), *self.stops)
+            gears = self.gears(data)
+            now = data.qpos[self.motor_angles]
+            goal = np.clip(
+                now + gears[self.motors] @ (angles - data.qpos[self.angles]), *self.stops
+            )
             motion = gears @ np.linalg.solve(gears[self.motors], np.clip(goal - now, -0.25, 0.25))
             motion[self.linkage] += self.undo(data, data.efc_pos[: data.ne])
             mujoco.mj_integratePos(self.model, data.qpos, motion, 1)
@@ -101,13 +124,18 @@ class Simulator:
             data.qvel[:6] = qvel[i, :6]
 
     def step(self, target: Tensor) -> tuple[Tensor, Tensor]:
-        qpos, qvel = torch.full((len(target), 38), torch.nan), torch.full((len(target), 37), torch.nan)
+        qpos = torch.full((len(target), 38), torch.nan)
+        qvel = torch.full((len(target), 37), torch.nan)
         for i, (model, data, kp, kd) in enumerate(self.worlds):
             angles = target[i].numpy()
             for substep in range(self.substeps):
-                if substep % GEAR_STEPS == 0:  # both sides do the same work: joint torque = gears' x motor torque
+                if (
+                    substep % GEAR_STEPS == 0
+                ):  # both sides do the same work: joint torque = gears' x motor torque
                     to_motors = np.linalg.inv(self.gears(data)[self.motors].T)
-                data.ctrl = to_motors @ (kp * (angles - data.qpos[self.angles]) - kd * data.qvel[self.rates])
+                data.ctrl = to_motors @ (
+                    kp * (angles - data.qpos[self.angles]) - kd * data.qvel[self.rates]
+                )
                 mujoco.mj_step(model, data)  # which holds each motor to the file's limit
             if not data.warning.number.any():  # else it has diverged, and MuJoCo has reset it
                 qpos[i] = torch.from_numpy(data.qpos[self.positions])

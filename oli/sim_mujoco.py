@@ -13,34 +13,48 @@ from oli.sim import Dynamics
 class Simulator:
     """An `oli.sim.Sim`. It stays on the CPU wherever the learner is."""
 
-    def __init__(self, worlds: Dynamics, physics_dt: float, substeps: int, device: torch.device) -> None:
-        self.device, self.substeps = torch.device("cpu"), substeps
+    def __init__(
+        self, worlds: Dynamics, physics_dt: float, substeps: int, device: torch.device
+    ) -> None:
+        self.device = torch.device("cpu")
+        self.substeps = substeps
         model = robot.build_spec().compile()
         model.opt.timestep = physics_dt
-        model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST  # the motors' damping is stiff
+        model.opt.integrator = (
+            mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+        )  # the motors' damping is stiff
         # With eight contacts at most, Gauss-Seidel is as accurate as Newton's method, in two thirds of the time.
-        model.opt.solver, model.opt.iterations = mujoco.mjtSolver.mjSOL_PGS, 12
+        model.opt.solver = mujoco.mjtSolver.mjSOL_PGS
+        model.opt.iterations = 12
         # Without a warm start, qpos and qvel are the whole state. Without auto-reset, the task sees a divergence.
         for feature in ("WARMSTART", "AUTORESET", "ISLAND", "SENSOR"):
             model.opt.disableflags |= int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{feature}"))
-        mujoco.set_mju_user_warning(lambda text: None)  # the task counts divergences; MuJoCo would write a log file
+        mujoco.set_mju_user_warning(
+            lambda text: None
+        )  # the task counts divergences; MuJoCo would write a log file
 
         self.batch = Batch(model, len(worlds.mass), torch.get_num_threads())
         self.batch.expand("body_mass")[:, 1:] = worlds.mass
         self.batch.expand("actuator_gainprm")[:, :, 0] = worlds.kp
-        self.batch.expand("actuator_biasprm")[:, :, 1:3] = -np.stack([worlds.kp, worlds.kd], axis=-1)
+        self.batch.expand("actuator_biasprm")[:, :, 1:3] = -np.stack(
+            [worlds.kp, worlds.kd], axis=-1
+        )
         self.batch.expand("pair_friction")[:, :, :2] = worlds.friction[:, None, None]
         self.batch.set_const()
-        self.qpos, self.qvel, self.ctrl = (torch.from_numpy(self.batch.bind(name)) for name in ("qpos", "qvel", "ctrl"))
+        self.qpos, self.qvel, self.ctrl = (
+            torch.from_numpy(self.batch.bind(name)) for name in ("qpos", "qvel", "ctrl")
+        )
 
     def set_state(self, mask: Tensor, qpos: Tensor, qvel: Tensor) -> None:
         ids = mask.nonzero()[:, 0]
-        self.qpos[ids], self.qvel[ids] = qpos[ids].double(), qvel[ids].double()
+        self.qpos[ids] = qpos[ids].double()
+        self.qvel[ids] = qvel[ids].double()
 
     def step(self, target: Tensor) -> tuple[Tensor, Tensor]:
         self.ctrl.copy_(target)
         self.batch.step(nstep=self.substeps)
-        qpos, qvel = self.qpos.float(), self.qvel.float()
+        qpos = self.qpos.float()
+        qvel = self.qvel.float()
         self.qpos.copy_(qpos)  # go on from the rounded state, as a resumed run will
         self.qvel.copy_(qvel)
         return qpos, qvel

@@ -24,9 +24,13 @@ def spawn_robot(path: str, cfg: SpawnerCfg, **pose: tuple) -> Usd.Prim:
     root = UsdGeom.Xform.Define(stage, path).GetPrim()
     UsdPhysics.ArticulationRootAPI.Apply(root)
     root.AddAppliedSchema("PhysxArticulationAPI")  # which Newton reads too
-    root.CreateAttribute("physxArticulation:enabledSelfCollisions", Sdf.ValueTypeNames.Bool).Set(False)
+    root.CreateAttribute("physxArticulation:enabledSelfCollisions", Sdf.ValueTypeNames.Bool).Set(
+        False
+    )
 
-    position = {"world": np.zeros(3)}  # links are siblings in USD; at zero angles all their frames are parallel
+    position = {
+        "world": np.zeros(3)
+    }  # links are siblings in USD; at zero angles all their frames are parallel
     for i, (name, parent) in enumerate(robot.LINKS[["link", "parent"]].tolist()):
         position[name] = position[parent] + robot.OFFSET[i]
         link = UsdGeom.Xform.Define(stage, f"{path}/{name}_link")
@@ -52,23 +56,31 @@ def add_inertia(link: Usd.Prim, i: int) -> None:
     mass.CreateMassAttr(robot.MASS[i])
     mass.CreateCenterOfMassAttr(Gf.Vec3f(*robot.COM[i]))
     mass.CreateDiagonalInertiaAttr(Gf.Vec3f(*moments))
-    mass.CreatePrincipalAxesAttr(quaternion(Rotation.from_matrix(axes * np.linalg.det(axes))))  # made right-handed
+    mass.CreatePrincipalAxesAttr(
+        quaternion(Rotation.from_matrix(axes * np.linalg.det(axes)))
+    )  # made right-handed
 
 
 def add_hinge(link: Usd.Prim, parent: Usd.Prim, i: int) -> None:
     """Hang `link` on `parent` by the joint of row `i` of the link table."""
-    hinge = UsdPhysics.RevoluteJoint.Define(link.GetStage(), f"{link.GetPath()}/{robot.JOINTS[i - 1]}_joint")
+    hinge = UsdPhysics.RevoluteJoint.Define(
+        link.GetStage(), f"{link.GetPath()}/{robot.JOINTS[i - 1]}_joint"
+    )
     hinge.CreateBody0Rel().AddTarget(parent.GetPath())
     hinge.CreateBody1Rel().AddTarget(link.GetPath())
     hinge.CreateLocalPos0Attr(Gf.Vec3f(*robot.OFFSET[i]))
-    x_to_axis = quaternion(Rotation.align_vectors(robot.AXIS[i], [1, 0, 0])[0])  # a USD hinge turns about its x axis
+    x_to_axis = quaternion(
+        Rotation.align_vectors(robot.AXIS[i], [1, 0, 0])[0]
+    )  # a USD hinge turns about its x axis
     hinge.CreateLocalRot0Attr(x_to_axis)
     hinge.CreateLocalRot1Attr(x_to_axis)
     hinge.CreateLowerLimitAttr(np.degrees(robot.LOWER[i - 1]))
     hinge.CreateUpperLimitAttr(np.degrees(robot.UPPER[i - 1]))
     UsdPhysics.DriveAPI.Apply(hinge.GetPrim(), "angular")
     # MuJoCo's default joint stop. Newton's own is a barely damped spring, from which a joint bounces back.
-    hinge.GetPrim().CreateAttribute("mjc:solreflimit", Sdf.ValueTypeNames.DoubleArray).Set([0.02, 1.0])
+    hinge.GetPrim().CreateAttribute("mjc:solreflimit", Sdf.ValueTypeNames.DoubleArray).Set(
+        [0.02, 1.0]
+    )
 
 
 def quaternion(rotation: Rotation) -> Gf.Quatf:

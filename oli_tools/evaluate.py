@@ -18,9 +18,20 @@ from oli_tools.flags import check_range
 from oli_tools.policy import OWN_CLIPS, MotionFlags, open_policy
 from oli_tools.trials import Delayed, Imitating, Trial, Walking
 
-COMMANDS = [(0, 0, 0), (0.3, 0, 0), (0.6, 0, 0), (1, 0, 0), (-0.5, 0, 0), (0, 0.3, 0), (0, 0, -1), (0.5, -0.2, 0.5)]
-SECONDS, START_SECONDS = 10, 2  # of each command; and how much of that is for getting up to speed
-PUSH_SECONDS, PUSH_DIRECTIONS = 3, [(0, 1), (1, 0), (0, -1), (-1, 0)]
+COMMANDS = [
+    (0, 0, 0),
+    (0.3, 0, 0),
+    (0.6, 0, 0),
+    (1, 0, 0),
+    (-0.5, 0, 0),
+    (0, 0.3, 0),
+    (0, 0, -1),
+    (0.5, -0.2, 0.5),
+]
+SECONDS = 10
+START_SECONDS = 2  # of each command; and how much of that is for getting up to speed
+PUSH_SECONDS = 3
+PUSH_DIRECTIONS = [(0, 1), (1, 0), (0, -1), (-1, 0)]
 COLUMNS = {  # a figure's name in JSON: its heading, unit and decimals in the table
     "seconds": ("time", "s", 1),
     "velocity_error": ("velocity", "m/s", 3),
@@ -35,7 +46,9 @@ COLUMNS = {  # a figure's name in JSON: its heading, unit and decimals in the ta
 
 def check_model(model: Path | None) -> None:
     if model and not model.is_file():
-        raise InputError(f"--model {model}: no such file; LimX's is in github.com/limxdynamics/humanoid-description")
+        raise InputError(
+            f"--model {model}: no such file; LimX's is in github.com/limxdynamics/humanoid-description"
+        )
 
 
 def evaluate(
@@ -89,22 +102,36 @@ def evaluate(
     with redirect_stdout(sys.stderr):  # what a simulator prints must not spoil the JSON
         if walks:
             asked = np.array(commands or COMMANDS, float)
-            names, steps = ["{:g} {:g} {:g}".format(*row) for row in asked], SECONDS * policy.rate
+            names = ["{:g} {:g} {:g}".format(*row) for row in asked]
+            steps = SECONDS * policy.rate
             trial: Trial = Walking(policy, asked, **setup)
         else:
-            names, steps = list(policy.references), max(map(len, policy.references.values())) - 1
+            names = list(policy.references)
+            steps = max(map(len, policy.references.values())) - 1
             trial = Imitating(policy, **setup)
-        episodes = first_episodes(trial, steps if seconds is None else round(seconds * policy.rate), push)
+        episodes = first_episodes(
+            trial, steps if seconds is None else round(seconds * policy.rate), push
+        )
 
-    rows = [{"name": name} | figures(episode, policy.rate, walks) for name, episode in zip(names, episodes)]
+    rows = [
+        {"name": name} | figures(episode, policy.rate, walks)
+        for name, episode in zip(names, episodes)
+    ]
     conditions |= {"sim": sim, "model": model and str(model), "push": push, "delay_ms": delay_ms}
-    report = {"run": str(run), "task": policy.task, "conditions": conditions, "trials": rows} | summary(rows)
+    report = {
+        "run": str(run),
+        "task": policy.task,
+        "conditions": conditions,
+        "trials": rows,
+    } | summary(rows)
     print(dumps(report, indent=2) if json else table(report))
 
 
 def first_episodes(trial: Trial, steps: int, push: float) -> list[dict[str, np.ndarray]]:
     """Each world's figures, [steps, ...], up to its fall or the end of its clip."""
-    reports, over, directions = [], np.zeros(trial.num_envs, bool), itertools.cycle(PUSH_DIRECTIONS)
+    reports = []
+    over = np.zeros(trial.num_envs, bool)
+    directions = itertools.cycle(PUSH_DIRECTIONS)
     for step in tqdm(range(steps), unit="step", delay=2, leave=False, disable=None):
         if push and step and step % (PUSH_SECONDS * trial.policy.rate) == 0:
             trial.kick(*push * np.array(next(directions)))
@@ -113,7 +140,10 @@ def first_episodes(trial: Trial, steps: int, push: float) -> list[dict[str, np.n
         if over.all():
             break
     series = {name: np.stack([report[name] for report in reports], axis=1) for name in reports[0]}
-    return [{name: x[i, counts] for name, x in series.items()} for i, counts in enumerate(series["counts"])]
+    return [
+        {name: x[i, counts] for name, x in series.items()}
+        for i, counts in enumerate(series["counts"])
+    ]
 
 
 def figures(episode: dict[str, np.ndarray], rate: int, walks: bool) -> dict[str, Any]:
@@ -122,12 +152,21 @@ def figures(episode: dict[str, np.ndarray], rate: int, walks: bool) -> dict[str,
     if row["fell"]:
         return row
     steady = slice(START_SECONDS * rate if walks else 0, None)
-    error, action = episode["error"][steady], episode["action"][steady]
+    error = episode["error"][steady]
+    action = episode["action"][steady]
     # A walker sways with every step, so its velocity is compared second by second.
-    by_second = np.array([part.mean(0) for part in np.array_split(error, max(1, len(error) // rate))])
-    values = {"velocity_error": np.hypot(*by_second[:, :2].T), "yaw_rate_error": np.abs(by_second[:, 2])}
+    by_second = np.array(
+        [part.mean(0) for part in np.array_split(error, max(1, len(error) // rate))]
+    )
+    values = {
+        "velocity_error": np.hypot(*by_second[:, :2].T),
+        "yaw_rate_error": np.abs(by_second[:, 2]),
+    }
     if not walks:
-        values |= {f"{x}_error": episode[f"errors/{x}"] for x in ("joint_position", "feet_distance", "waist_pitch")}
+        values |= {
+            f"{x}_error": episode[f"errors/{x}"]
+            for x in ("joint_position", "feet_distance", "waist_pitch")
+        }
     # The paper's smoothness depends on the policy's rate. The targets' acceleration, taken at 50 Hz, does not.
     stride = max(1, rate // 50)
     values["action_smoothness"] = np.square(np.diff(action, 2, axis=0)).sum(1)
@@ -138,17 +177,28 @@ def figures(episode: dict[str, np.ndarray], rate: int, walks: bool) -> dict[str,
 
 def summary(rows: list[dict[str, Any]]) -> dict[str, Any]:
     upright = [row for row in rows if not row["fell"]]
-    mean = {name: float(np.mean([row[name] for row in upright])) for name in COLUMNS if upright and name in upright[0]}
+    mean = {
+        name: float(np.mean([row[name] for row in upright]))
+        for name in COLUMNS
+        if upright and name in upright[0]
+    }
     return {"falls": len(rows) - len(upright), "mean": mean}
 
 
 def table(report: dict[str, Any]) -> str:
     rows = report["trials"]
     shown = {name: column for name, column in COLUMNS.items() if any(name in row for row in rows)}
-    lines = [["command" if report["task"] == "velocity" else "clip", *(heading for heading, _, _ in shown.values())]]
+    lines = [
+        [
+            "command" if report["task"] == "velocity" else "clip",
+            *(heading for heading, _, _ in shown.values()),
+        ]
+    ]
     lines.append(["", *(unit for _, unit, _ in shown.values())])
     for row in [*rows, {"name": "mean, without falls"} | report["mean"]]:
-        cells = [f"{row[name]:.{decimals}f}" for name, (_, _, decimals) in shown.items() if name in row]
+        cells = [
+            f"{row[name]:.{decimals}f}" for name, (_, _, decimals) in shown.items() if name in row
+        ]
         lines += [[row["name"], *cells, *["fell"] * row.get("fell", False)]] if cells else []
     width = max(len(line[0]) for line in lines)
     text = [line[0].ljust(width) + "".join(cell.rjust(11) for cell in line[1:]) for line in lines]

@@ -21,14 +21,32 @@ from oli_tools.trials import Imitating, Walking
 
 HERE = Path(__file__).parent
 PRETRAINED = {"velocity": HERE / "pretrained/walk", "mimic": HERE / "pretrained/mimic"}
-TOUR, TOUR_SECONDS = [(0.6, 0, 0), (0.4, 0, -0.6), (0, 0.3, 0), (-0.4, 0, 0), (0, 0, 0.8), (0, 0, 0)], 3
+TOUR = [(0.6, 0, 0), (0.4, 0, -0.6), (0, 0.3, 0), (-0.4, 0, 0), (0, 0, 0.8), (0, 0, 0)]
+TOUR_SECONDS = 3
 CLIP_RATE = 50
-GHOST_OFFSET = (0.6, 0.5)  # m along the world's x and y, which is beside the robot as the camera sees it
+GHOST_OFFSET = (
+    0.6,
+    0.5,
+)  # m along the world's x and y, which is beside the robot as the camera sees it
 
 # GLFW's codes. The viewer has taken all letters and digits for itself.
-RIGHT, LEFT, DOWN, UP, COMMA, PERIOD, SPACE = 262, 263, 264, 265, 44, 46, 32
-STEERING = {UP: (1, 0, 0), DOWN: (-1, 0, 0), COMMA: (0, 1, 0), PERIOD: (0, -1, 0), LEFT: (0, 0, 2), RIGHT: (0, 0, -2)}
-WALK_KEYS, CLIP_KEYS = "up, down: speed   left, right: turn   <, >: sideways   space: stand", "left, right: other clips"
+RIGHT = 262
+LEFT = 263
+DOWN = 264
+UP = 265
+COMMA = 44
+PERIOD = 46
+SPACE = 32
+STEERING = {
+    UP: (1, 0, 0),
+    DOWN: (-1, 0, 0),
+    COMMA: (0, 1, 0),
+    PERIOD: (0, -1, 0),
+    LEFT: (0, 0, 2),
+    RIGHT: (0, 0, -2),
+}
+WALK_KEYS = "up, down: speed   left, right: turn   <, >: sideways   space: stand"
+CLIP_KEYS = "left, right: other clips"
 
 
 def play(
@@ -61,28 +79,38 @@ def play(
     if run and run.is_file() and not clips.motions:
         run, bare, clips = None, True, replace(clips, motions=str(run))
     if bare and (run or command or task == "velocity"):
-        raise InputError("a bare clip has no policy; leave out the run's folder, --command and --task")
+        raise InputError(
+            "a bare clip has no policy; leave out the run's folder, --command and --task"
+        )
     keys: deque[int] = deque()  # the viewer's thread appends to it
-    once, walks = bool(video) and seconds is None, False
+    once = bool(video) and seconds is None
+    walks = False
 
     if bare:
-        rate, by_name = CLIP_RATE, {found.name: found for found in clips.load()}
+        rate = CLIP_RATE
+        by_name = {found.name: found for found in clips.load()}
         shots = playlist(pick(list(by_name), clip), lambda name: replay(by_name[name]), keys, once)
     else:
         run = run or PRETRAINED[task or ("mimic" if clip or clips != OWN_CLIPS else "velocity")]
         policy = open_policy(run, clips)
-        rate, walks = policy.rate, policy.task == "velocity"
+        rate = policy.rate
+        walks = policy.task == "velocity"
         wrong = {f"--task {task}": task not in (None, policy.task), "--clip": walks and clip}
         for flag, given in (wrong | {"--command": command and not walks}).items():
             if given:
-                raise InputError(f"{run} is a {policy.task} policy; leave out {flag}, or name a run of the other task")
+                raise InputError(
+                    f"{run} is a {policy.task} policy; leave out {flag}, or name a run of the other task"
+                )
         if walks:
             shots = walk(policy, [command] if command else TOUR, keys)
             seconds = len(TOUR) * TOUR_SECONDS if once else seconds
         else:
-            shots = playlist(pick(list(policy.references), clip), lambda name: imitate(policy, name), keys, once)
+            shots = playlist(
+                pick(list(policy.references), clip), lambda name: imitate(policy, name), keys, once
+            )
 
-    model, shots = scene.build_model(meshes), itertools.islice(shots, round(seconds * rate) if seconds else None)
+    model = scene.build_model(meshes)
+    shots = itertools.islice(shots, round(seconds * rate) if seconds else None)
     if video:
         screens.write_video(model, shots, rate, video, size)
         print(f"The video is in {video}.")
@@ -90,7 +118,9 @@ def play(
         screens.open_window(model, shots, rate, WALK_KEYS if walks else CLIP_KEYS, keys.append)
 
 
-def check_flags(command: tuple | None, video: Path | None, size: tuple[int, int], seconds: float | None) -> None:
+def check_flags(
+    command: tuple | None, video: Path | None, size: tuple[int, int], seconds: float | None
+) -> None:
     for value in command or ():
         check_range("--command", value, -10, 10)
     if video and video.suffix.lower() not in screens.ENCODERS:
@@ -112,16 +142,23 @@ def pick(names: list[str], name: str | None) -> list[str]:
 def walk(policy: Policy, tour: list, keys: deque[int]) -> Iterator[Shot]:
     """Follow the tour's commands until the first key, and the keys from then on. A fallen robot starts again."""
     trial = Walking(policy, np.array(tour[:1], float))
-    command, steered, falls = trial.commands[0], False, 0
+    command = trial.commands[0]
+    steered = False
+    falls = 0
     for step in itertools.count():
         while keys:
             if (key := keys.popleft()) in STEERING or key == SPACE:
                 wanted = command + 0.1 * np.array(STEERING[key]) if key in STEERING else np.zeros(3)
-                command[:], steered = wanted.round(2).clip(*COMMAND_RANGE) + 0, True  # + 0 turns -0 into 0
+                command[:] = wanted.round(2).clip(*COMMAND_RANGE) + 0
+                steered = True  # + 0 turns -0 into 0
         if not steered:
             command[:] = tour[step // (TOUR_SECONDS * policy.rate) % len(tour)]
         caption = "forward {:.1f} m/s  left {:.1f} m/s  turn {:.1f} rad/s".format(*command)
-        yield Shot(trial.state.qpos[0].numpy(), caption + (f"  falls {falls}" if falls else ""), command=command.copy())
+        yield Shot(
+            trial.state.qpos[0].numpy(),
+            caption + (f"  falls {falls}" if falls else ""),
+            command=command.copy(),
+        )
         falls += int(trial.act()["fell"][0])
 
 
@@ -147,9 +184,14 @@ def imitate(policy: Policy, name: str) -> Iterator[Shot]:
     rows = policy.references[name]
     trial = Imitating(replace(policy, references={name: rows}))
     for row in rows:
-        qpos, quaternion = trial.state.qpos[0].numpy(), np.empty(4)
+        qpos = trial.state.qpos[0].numpy()
+        quaternion = np.empty(4)
         mujoco.mju_euler2Quat(quaternion, [row[63], row[64], scene.heading(qpos)], "XYZ")
-        shot = Shot(qpos, name, ghost=np.concatenate([qpos[:2] + GHOST_OFFSET, row[62:63], quaternion, row[:31]]))
+        shot = Shot(
+            qpos,
+            name,
+            ghost=np.concatenate([qpos[:2] + GHOST_OFFSET, row[62:63], quaternion, row[:31]]),
+        )
         yield shot
         report = trial.act()
         if report["fell"][0]:  # hold the picture, or the fall would look like a cut

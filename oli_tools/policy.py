@@ -14,25 +14,10 @@ import yaml
 from oli import InputError, robot
 from oli.deploy import HIDDEN, checksum
 from oli.folder import KEPT, read_run
-from oli.motions import Clip, load_motions, read_clips, reference_rows
+from oli.motions import read_clips, reference_rows
+from oli.settings import Motions
 from oli_tools import controller
 from oli_tools.controller import layout
-
-
-@dataclass(frozen=True)
-class Motions:
-    """Other clips for an imitation policy to follow."""
-
-    motions: str | None = None
-    """a clip, a folder of clips, or `cmu`; by default, the run's own"""
-    motion_fps: float | None = None
-    """the frame rate of clips whose files hold none"""
-    joint_map: Path | None = None
-    """a file that names the joints of an unknown BVH skeleton"""
-
-    def load(self) -> list[Clip]:
-        return load_motions(self.motions, self.motion_fps, self.joint_map)
-
 
 MotionFlags = Annotated[Motions, tyro.conf.arg(name="")]  # --motions, and not --clips.motions
 OWN_CLIPS = Motions()
@@ -56,7 +41,8 @@ class Policy:
     @cached_property
     def session(self) -> onnxruntime.InferenceSession:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4  # its errors reach us as exceptions
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4  # its errors reach us as exceptions
         return onnxruntime.InferenceSession(self.model.SerializeToString(), options)
 
     def __call__(self, frames: np.ndarray, *hidden: np.ndarray) -> np.ndarray:
@@ -69,9 +55,14 @@ class Policy:
 
 
 def check_layout(folder: Path, taken: dict[str, Any], giver: str, given: dict[str, Any]) -> None:
-    has, needs = (f"{x['history']} x ({', '.join(f'{k} {n}' for k, n in x['frame'].items())})" for x in (taken, given))
+    has, needs = (
+        f"{x['history']} x ({', '.join(f'{k} {n}' for k, n in x['frame'].items())})"
+        for x in (taken, given)
+    )
     if has != needs:
-        raise InputError(f"{folder}: its policy takes {has}, but {giver} gives {needs}; train one on those inputs")
+        raise InputError(
+            f"{folder}: its policy takes {has}, but {giver} gives {needs}; train one on those inputs"
+        )
 
 
 def open_policy(path: Path, motions: Motions = OWN_CLIPS) -> Policy:
@@ -96,13 +87,15 @@ def open_policy(path: Path, motions: Motions = OWN_CLIPS) -> Policy:
         rate, inputs, file, joints = read_params(folder / controller.PARAM_FILES[task], task)
     check_layout(folder, inputs, f"the {task} task", layout(task))
     if rate < 1 or rate % 1 or robot.CONTROLLER_RATE % rate:
-        raise InputError(f"{folder}: its policy runs at {rate:g} Hz; train at a whole rate that divides 1000 Hz")
+        raise InputError(
+            f"{folder}: its policy runs at {rate:g} Hz; train at a whole rate that divides 1000 Hz"
+        )
     policy = replace(read_graph(file, task, int(rate), joints), flags=flags)
 
     if motions != OWN_CLIPS and task != "mimic":
-        raise InputError(f"{folder} is a walking policy; --motions, --motion-fps and --joint-map are for imitation")
+        raise InputError(f"{folder} is a walking policy; --motions and its flags are for imitation")
     if motions != OWN_CLIPS and motions.motions is None:
-        raise InputError("--motion-fps and --joint-map describe the files of --motions; give that too")
+        raise InputError("the flags for clips describe the files of --motions; give that too")
     if task != "mimic":
         return policy
     if motions == OWN_CLIPS and not is_run:
@@ -115,20 +108,30 @@ def read_params(file: Path, task: str) -> tuple[float, dict[str, Any], Path, lis
     """A controller's rate, input layout, ONNX file and order of joints."""
     try:
         params = yaml.safe_load(file.read_bytes())["HumanoidRobotCfg"]
-        joints = [name.removesuffix("_joint") for name in params.get("joint_names", controller.LIMX_JOINTS)]
+        joints = [
+            name.removesuffix("_joint")
+            for name in params.get("joint_names", controller.LIMX_JOINTS)
+        ]
         controller.columns(controller.ROW, joints, robot.JOINTS)  # fails unless each joint is named
         given = params["control"] | params["normalization"]["obs_scales"]
         simulated = controller.motor_settings(joints) | controller.input_scales()
-        changed = [key for key, value in simulated.items() if not np.allclose(given[key], value, atol=1e-4)]
-        frame, width = layout(task)["frame"], params["size"]["observations_size"]
+        changed = [
+            key for key, value in simulated.items() if not np.allclose(given[key], value, atol=1e-4)
+        ]
+        frame = layout(task)["frame"]
+        width = params["size"]["observations_size"]
         inputs = {"frame": frame if width == sum(frame.values()) else {"unknown": width}}
         inputs["history"] = params["size"]["obs_history_length"]
         rate = robot.CONTROLLER_RATE / given["decimation"]
         graph = file.parent / params["policy_dir"].strip("/") / "policy.onnx"
     except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError, ZeroDivisionError):
-        raise InputError(f"{file} is cut off, or a key is missing or wrong; restore it, or export again") from None
+        raise InputError(
+            f"{file} is cut off, or a key is missing or wrong; restore it, or export again"
+        ) from None
     if changed:
-        raise InputError(f"{file}: the tools simulate LimX's published {', '.join(changed)} only; restore the values")
+        raise InputError(
+            f"{file}: the tools simulate LimX's published {', '.join(changed)} only; restore the values"
+        )
     return rate, inputs, graph, joints
 
 
@@ -147,28 +150,37 @@ def read_graph(file: Path, task: str, rate: int, joints: list[str]) -> Policy:
         shown = [x for x in model.graph.input if x.name not in HIDDEN]
         sizes = [[last_size(x) for x in xs] for xs in (shown, model.graph.output)]
         rows = shown[0].type.tensor_type.shape.dim[0].dim_param or 1
-        policy = Policy(task, rate, controller.reorder(model, inputs, joints, robot.JOINTS, rows), {})
+        policy = Policy(
+            task, rate, controller.reorder(model, inputs, joints, robot.JOINTS, rows), {}
+        )
         fits = sizes in ([[width], [31]], [[width], [0]])  # 0 is a size that the graph leaves open
         zeros = [np.zeros((1, last_size(x)), np.float32) for x in model.graph.input]
         finite = fits and np.isfinite(policy(*zeros)).all()
     except Exception:  # protobuf and ONNX Runtime share no base class
         raise InputError(f"{file} is missing, damaged or not ONNX; restore a copy of it") from None
     if not fits:
-        raise InputError(f"{file} maps {sizes[0]} to {sizes[1]}, and {task} needs [{width}] to [31]; restore its own")
+        raise InputError(
+            f"{file} maps {sizes[0]} to {sizes[1]}, and {task} needs [{width}] to [31]; restore its own"
+        )
     if not finite:
-        raise InputError(f"{file} gives actions that are not finite; restore a copy of it, or train again")
+        raise InputError(
+            f"{file} gives actions that are not finite; restore a copy of it, or train again"
+        )
     return policy
 
 
 def read_rows(folder: Path, joints: list[str]) -> dict[str, np.ndarray]:
-    references, order = {}, controller.columns(controller.ROW, joints, robot.JOINTS)
+    references = {}
+    order = controller.columns(controller.ROW, joints, robot.JOINTS)
     for file in sorted(folder.glob("*.npy")):
         try:
             rows = np.load(file).astype(np.float32)
         except (ValueError, EOFError, AttributeError):
             rows = np.empty(0)
         if rows.shape[1:] != order.shape or len(rows) < 6 or not np.isfinite(rows).all():
-            raise InputError(f"{file} is cut off, or is not 6 or more rows of 69 finite numbers; export again")
+            raise InputError(
+                f"{file} is cut off, or is not 6 or more rows of 69 finite numbers; export again"
+            )
         references[file.stem] = rows[:, order]
     if not references:
         raise InputError(f"{folder} holds no clip; export again, or give --motions")

@@ -8,8 +8,11 @@ import numpy as np
 
 from oli import InputError, robot
 
-SHELL, DARK, GLOW = (0.88, 0.89, 0.91, 1), (0.16, 0.17, 0.2, 1), (0.2, 0.75, 1, 1)
-GHOST, ARROW = (0.1, 0.55, 0.95, 0.25), (1, 0.45, 0.1, 1)
+SHELL = (0.88, 0.89, 0.91, 1)
+DARK = (0.16, 0.17, 0.2, 1)
+GLOW = (0.2, 0.75, 1, 1)
+GHOST = (0.1, 0.55, 0.95, 0.25)
+ARROW = (1, 0.45, 0.1, 1)
 
 # Limbs are the left ones. A box or an ellipsoid is its centre and half sizes; the others, two ends and a radius.
 # fmt: off
@@ -70,43 +73,76 @@ def build_model(meshes: Path | None) -> mujoco.MjModel:
     for link in robot.LINKS["link"].tolist():
         file = meshes / f"{link.replace('head', 'neck')}_link.STL"
         if not file.is_file():
-            raise InputError(f"--meshes {meshes}: {file.name} is not there; name LimX's folder meshes/HU_D04_01")
+            raise InputError(
+                f"--meshes {meshes}: {file.name} is not there; name LimX's folder meshes/HU_D04_01"
+            )
         spec.add_mesh(name=link, file=str(file.resolve()))
         add_geom(spec, link, "mesh", DARK if "head" in link else SHELL, meshname=link)
     try:
         return spec.compile()
     except ValueError as error:
-        raise InputError(f"--meshes {meshes}: MuJoCo cannot read one ({error}); copy them again") from None
+        raise InputError(
+            f"--meshes {meshes}: MuJoCo cannot read one ({error}); copy them again"
+        ) from None
 
 
 def add_geom(spec: mujoco.MjSpec, link: str, kind: str, colour: tuple, **form: object) -> None:
-    look = {"type": getattr(mujoco.mjtGeom, f"mjGEOM_{kind.upper()}"), "rgba": colour, "material": "robot"}
+    look = {
+        "type": getattr(mujoco.mjtGeom, f"mjGEOM_{kind.upper()}"),
+        "rgba": colour,
+        "material": "robot",
+    }
     spec.body(f"{link}_link").add_geom(contype=0, conaffinity=0, **look, **form)
 
 
 def add_shapes(spec: mujoco.MjSpec) -> None:
     for part, kind, colour, first, second, *radius in SHAPES:
-        for link in [name for name in (part, f"left_{part}", f"right_{part}") if name in robot.LINKS["link"]]:
+        for link in [
+            name for name in (part, f"left_{part}", f"right_{part}") if name in robot.LINKS["link"]
+        ]:
             ends = np.multiply([first, second], [1, -1 if link.startswith("right") else 1, 1])
-            form = {"fromto": ends.ravel(), "size": [*radius, 0, 0]} if radius else {"pos": ends[0], "size": second}
+            form = (
+                {"fromto": ends.ravel(), "size": [*radius, 0, 0]}
+                if radius
+                else {"pos": ends[0], "size": second}
+            )
             add_geom(spec, link, kind, colour, **form)
 
 
 def add_surroundings(spec: mujoco.MjSpec) -> None:
-    sky = {"type": mujoco.mjtTexture.mjTEXTURE_SKYBOX, "builtin": mujoco.mjtBuiltin.mjBUILTIN_GRADIENT}
-    spec.add_texture(name="sky", rgb1=(0.55, 0.66, 0.8), rgb2=(0.95, 0.96, 0.98), width=32, height=192, **sky)
+    sky = {
+        "type": mujoco.mjtTexture.mjTEXTURE_SKYBOX,
+        "builtin": mujoco.mjtBuiltin.mjBUILTIN_GRADIENT,
+    }
+    spec.add_texture(
+        name="sky", rgb1=(0.55, 0.66, 0.8), rgb2=(0.95, 0.96, 0.98), width=32, height=192, **sky
+    )
     tiles = {"type": mujoco.mjtTexture.mjTEXTURE_2D, "builtin": mujoco.mjtBuiltin.mjBUILTIN_CHECKER}
-    spec.add_texture(name="tiles", rgb1=(0.5, 0.55, 0.61), rgb2=(0.45, 0.5, 0.56), width=256, height=256, **tiles)
-    floor = spec.add_material(name="floor", texuniform=True, texrepeat=(2, 2), specular=0)  # tiles of half a metre
+    spec.add_texture(
+        name="tiles", rgb1=(0.5, 0.55, 0.61), rgb2=(0.45, 0.5, 0.56), width=256, height=256, **tiles
+    )
+    floor = spec.add_material(
+        name="floor", texuniform=True, texrepeat=(2, 2), specular=0
+    )  # tiles of half a metre
     floor.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "tiles"
     spec.geom("floor").material = "floor"
     # The sun travels with the robot, because shadows are drawn only near it.
-    sun = {"type": mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, "mode": mujoco.mjtCamLight.mjCAMLIGHT_TRACK}
-    spec.body("base_link").add_light(pos=(1, -0.7, 3), dir=(-1, 0.7, -3), diffuse=[0.5] * 3, specular=[0.2] * 3, **sun)
-    spec.visual.headlight.ambient, spec.visual.headlight.diffuse = [0.3] * 3, [0.35] * 3
-    spec.visual.quality.shadowsize, spec.visual.rgba.haze = 2048, (0.75, 0.81, 0.89, 1)
-    spec.visual.quality.numslices, spec.visual.quality.numstacks = 20, 12  # without a GPU, triangles are the cost
-    spec.stat.extent, spec.visual.map.shadowclip, spec.visual.global_.fovy = 2, 1.2, 32
+    sun = {
+        "type": mujoco.mjtLightType.mjLIGHT_DIRECTIONAL,
+        "mode": mujoco.mjtCamLight.mjCAMLIGHT_TRACK,
+    }
+    spec.body("base_link").add_light(
+        pos=(1, -0.7, 3), dir=(-1, 0.7, -3), diffuse=[0.5] * 3, specular=[0.2] * 3, **sun
+    )
+    spec.visual.headlight.ambient = [0.3] * 3
+    spec.visual.headlight.diffuse = [0.35] * 3
+    spec.visual.quality.shadowsize = 2048
+    spec.visual.rgba.haze = (0.75, 0.81, 0.89, 1)
+    spec.visual.quality.numslices = 20
+    spec.visual.quality.numstacks = 12  # without a GPU, triangles are the cost
+    spec.stat.extent = 2
+    spec.visual.map.shadowclip = 1.2
+    spec.visual.global_.fovy = 32
 
 
 def pose(model: mujoco.MjModel, data: mujoco.MjData, qpos: np.ndarray) -> None:
@@ -117,7 +153,10 @@ def pose(model: mujoco.MjModel, data: mujoco.MjData, qpos: np.ndarray) -> None:
 
 
 def place_camera(camera: mujoco.MjvCamera) -> None:
-    camera.type, camera.azimuth, camera.elevation, camera.distance = mujoco.mjtCamera.mjCAMERA_FREE, 130, -12, 3.9
+    camera.type = mujoco.mjtCamera.mjCAMERA_FREE
+    camera.azimuth = 130
+    camera.elevation = -12
+    camera.distance = 3.9
 
 
 def follow(camera: mujoco.MjvCamera, shot: Shot) -> None:
@@ -126,16 +165,25 @@ def follow(camera: mujoco.MjvCamera, shot: Shot) -> None:
     camera.lookat = *(shot.qpos[:2] + ghost[:2]) / 2, 0.82
 
 
-def add_extras(scene: mujoco.MjvScene, model: mujoco.MjModel, spare: mujoco.MjData, shot: Shot) -> None:
+def add_extras(
+    scene: mujoco.MjvScene, model: mujoco.MjModel, spare: mujoco.MjData, shot: Shot
+) -> None:
     """Add the ghost and the command to a scene."""
     if shot.ghost is not None:
         first = scene.ngeom
         pose(model, spare, shot.ghost)
         mujoco.mjv_addGeoms(
-            model, spare, mujoco.MjvOption(), mujoco.MjvPerturb(), mujoco.mjtCatBit.mjCAT_DYNAMIC, scene
+            model,
+            spare,
+            mujoco.MjvOption(),
+            mujoco.MjvPerturb(),
+            mujoco.mjtCatBit.mjCAT_DYNAMIC,
+            scene,
         )
         for geom in scene.geoms[first : scene.ngeom]:
-            geom.rgba, geom.transparent, geom.category = GHOST, 1, mujoco.mjtCatBit.mjCAT_DECOR  # which has no shadow
+            geom.rgba = GHOST
+            geom.transparent = 1
+            geom.category = mujoco.mjtCatBit.mjCAT_DECOR  # which has no shadow
     if shot.command is not None and shot.command.any():
         add_arrow(scene, shot.qpos, shot.command)
 
@@ -147,7 +195,8 @@ def heading(qpos: np.ndarray) -> float:
 
 def add_arrow(scene: mujoco.MjvScene, qpos: np.ndarray, command: np.ndarray) -> None:
     """On the floor, in complex numbers: the path that the command asks for, or an arc for a turn on the spot."""
-    velocity, turn = complex(*command[:2]), np.exp(1j * command[2] * np.linspace(0, 1, 12))
+    velocity = complex(*command[:2])
+    turn = np.exp(1j * command[2] * np.linspace(0, 1, 12))
     if velocity:  # one second of it, from where the feet no longer hide it
         path = 0.25 * velocity / abs(velocity) + np.cumsum(velocity * turn) / len(turn)
     else:
@@ -156,7 +205,12 @@ def add_arrow(scene: mujoco.MjvScene, qpos: np.ndarray, command: np.ndarray) -> 
     back = 0.11 * np.exp(1j * np.angle(path[-2] - path[-1]))
     barbs = [(path[-1], path[-1] + back * np.exp(1j * angle)) for angle in (-0.55, 0.55)]
     for ends in [*zip(path, path[1:]), *barbs]:
-        geom, capsule = scene.geoms[scene.ngeom], mujoco.mjtGeom.mjGEOM_CAPSULE
-        mujoco.mjv_initGeom(geom, capsule, np.zeros(3), np.zeros(3), np.eye(3).ravel(), np.array(ARROW, np.float32))
-        mujoco.mjv_connector(geom, capsule, 0.016, *(np.array([end.real, end.imag, 0.016]) for end in ends))
+        geom = scene.geoms[scene.ngeom]
+        capsule = mujoco.mjtGeom.mjGEOM_CAPSULE
+        mujoco.mjv_initGeom(
+            geom, capsule, np.zeros(3), np.zeros(3), np.eye(3).ravel(), np.array(ARROW, np.float32)
+        )
+        mujoco.mjv_connector(
+            geom, capsule, 0.016, *(np.array([end.real, end.imag, 0.016]) for end in ends)
+        )
         scene.ngeom += 1

@@ -26,15 +26,27 @@ class Delayed:
     """A Sim whose motors get each target `ticks` physics steps late. Training only approximates this."""
 
     def __init__(
-        self, make: Callable[..., Sim], ticks: int, worlds: Dynamics, dt: float, substeps: int, device: torch.device
+        self,
+        make: Callable[..., Sim],
+        ticks: int,
+        worlds: Dynamics,
+        dt: float,
+        substeps: int,
+        device: torch.device,
     ) -> None:
-        stride = math.gcd(ticks, substeps)  # the longest run of physics steps within which no target changes
-        self.sim, self.strides, self.lag = make(worlds, dt, stride, device), substeps // stride, ticks // stride
+        stride = math.gcd(
+            ticks, substeps
+        )  # the longest run of physics steps within which no target changes
+        self.sim = make(worlds, dt, stride, device)
+        self.strides = substeps // stride
+        self.lag = ticks // stride
         self.device = self.sim.device
         self.under_way: deque[Tensor] = deque()
 
     def set_state(self, mask: Tensor, qpos: Tensor, qvel: Tensor) -> None:
-        self.under_way = self.under_way or deque([qpos[:, 7:].clone()] * self.lag)  # at first, the motors hold the pose
+        self.under_way = self.under_way or deque(
+            [qpos[:, 7:].clone()] * self.lag
+        )  # at first, the motors hold the pose
         self.sim.set_state(mask, qpos, qvel)
 
     def step(self, target: Tensor) -> tuple[Tensor, Tensor]:
@@ -56,7 +68,7 @@ class Report(Metrics):
 def plain_settings(policy: Policy) -> EnvArgs:
     """The paper's task at the policy's rate, with what the policy reads of its run's own."""
     own = ("critic", "privileged", "action_gain") if policy.hidden else ()
-    paper = EnvArgs(policy.task, "paper").defaults()  # type: ignore[arg-type]
+    paper = EnvArgs(task=policy.task, preset="paper").defaults()  # type: ignore[arg-type]
     return replace(paper, control_rate=policy.rate, **{name: policy.flags[name] for name in own})
 
 

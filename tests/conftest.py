@@ -14,7 +14,9 @@ from oli_tools import cli
 def reference_data():
     """The folder of third-party files that some tests compare with (see docs/contributing.md)."""
     if "OLI_REFERENCE_DATA" not in os.environ:
-        pytest.skip("OLI_REFERENCE_DATA does not name a folder of LimX's files and sample recordings")
+        pytest.skip(
+            "OLI_REFERENCE_DATA does not name a folder of LimX's files and sample recordings"
+        )
     return Path(os.environ["OLI_REFERENCE_DATA"])
 
 

@@ -13,10 +13,12 @@ class PlainMujoco:
     device = torch.device("cpu")
 
     def __init__(self, worlds, physics_dt, substeps, device=None):
-        self.substeps, self.worlds = substeps, []
+        self.substeps = substeps
+        self.worlds = []
         for mass, kp, kd, friction in zip(*(values.tolist() for values in worlds)):
             spec = robot.build_spec()
-            spec.option.timestep, spec.option.integrator = physics_dt, mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+            spec.option.timestep = physics_dt
+            spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
             for name, kg in zip(robot.LINKS["link"], mass):
                 spec.body(f"{name}_link").mass = kg
             for name, p, d in zip(robot.JOINTS, kp, kd):
@@ -27,14 +29,16 @@ class PlainMujoco:
 
     def set_state(self, mask, qpos, qvel):
         for i in mask.nonzero()[:, 0].tolist():
-            self.worlds[i].qpos, self.worlds[i].qvel = qpos[i], qvel[i]
+            self.worlds[i].qpos = qpos[i]
+            self.worlds[i].qvel = qvel[i]
 
     def step(self, target):
         for data, angles in zip(self.worlds, target.tolist()):
             for name, angle in zip(robot.JOINTS, angles):
                 data.actuator(name).ctrl = angle
             mujoco.mj_step(data.model, data, self.substeps)
-        qpos, qvel = np.array([data.qpos for data in self.worlds]), np.array([data.qvel for data in self.worlds])
+        qpos = np.array([data.qpos for data in self.worlds])
+        qvel = np.array([data.qvel for data in self.worlds])
         return torch.tensor(qpos).float(), torch.tensor(qvel).float()
 
     def forward(self, qpos, qvel):

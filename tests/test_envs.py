@@ -19,9 +19,12 @@ from oli.motors import MAX_ACTION
 from oli.reference import BIN, Reference
 from oli.sim import make_sim
 
-J, CPU = robot.JOINTS.index, torch.device("cpu")
+J = robot.JOINTS.index
+CPU = torch.device("cpu")
 STANDING = np.array([0, 0, 0.9, 1, 0, 0, 0, *robot.HOME])
-EVERY = pytest.mark.parametrize(("task", "preset"), [(t, p) for t in ("velocity", "mimic") for p in ("quick", "paper")])
+EVERY = pytest.mark.parametrize(
+    ("task", "preset"), [(t, p) for t in ("velocity", "mimic") for p in ("quick", "paper")]
+)
 
 
 class Scripted:
@@ -46,7 +49,9 @@ def make(task="velocity", preset="quick", envs=1, sim=None, clips=None, flags=""
     arguments = args, envs, sim or partial(make_sim, "mujoco"), CPU
     if task == "velocity":
         return oli_envs.Velocity(*arguments)
-    return oli_envs.Mimic(*arguments, clips=clips or [Clip("stand", 50, np.tile(STANDING, (500, 1)))])
+    return oli_envs.Mimic(
+        *arguments, clips=clips or [Clip("stand", 50, np.tile(STANDING, (500, 1)))]
+    )
 
 
 def place(env, qpos, qvel):
@@ -79,7 +84,9 @@ def strained(env):
     env.metrics()
     env.sim.qpos[0, 2] = 0.85
     env.sim.qpos[0, 7 + J("waist_pitch")] = 0.885  # 0.1 past its limit
-    env.sim.qvel[0, :6] = torch.tensor([0.3, -0.1, 0.2, 0.5, -1.0, 0.4])  # the base is upright and faces along x
+    env.sim.qvel[0, :6] = torch.tensor(
+        [0.3, -0.1, 0.2, 0.5, -1.0, 0.4]
+    )  # the base is upright and faces along x
     env.sim.qvel[0, 6 + J("head_yaw")] = 15  # 2 past its limit
     env.command = torch.tensor([[0.6, 0.3, -0.1]])
     return step_terms(env, per_joint(left_elbow=5.0))
@@ -114,7 +121,9 @@ def test_table_1_by_hand():
     env = make("velocity", "paper", sim=Scripted)
     reward, terms = strained(env)
     assert terms == pytest.approx({name: value for name, (_, value) in table.items()}, rel=1e-4)
-    assert dict(zip(env.terms, env.reward_weights().tolist())) == pytest.approx({k: w for k, (w, _) in table.items()})
+    assert dict(zip(env.terms, env.reward_weights().tolist())) == pytest.approx(
+        {k: w for k, (w, _) in table.items()}
+    )
     assert sum(weight * value for weight, value in table.values()) < 0 == reward  # clipped
 
 
@@ -134,25 +143,37 @@ def test_table_3_by_hand():
     env = make("mimic", "paper", sim=Scripted)
     reward, terms = strained(env)
     assert terms == pytest.approx({name: value for name, (_, value) in table.items()}, rel=1e-4)
-    assert dict(zip(env.terms, env.reward_weights().tolist())) == pytest.approx({k: w for k, (w, _) in table.items()})
-    assert reward == pytest.approx(0.01 * sum(weight * value for weight, value in table.values()), rel=1e-4)
+    assert dict(zip(env.terms, env.reward_weights().tolist())) == pytest.approx(
+        {k: w for k, (w, _) in table.items()}
+    )
+    assert reward == pytest.approx(
+        0.01 * sum(weight * value for weight, value in table.values()), rel=1e-4
+    )
 
 
-STRAIGHT = np.array([0, 0, 0.9115, 1, 0, 0, 0, *np.zeros(31)])  # the legs hang 0.9074 m from the base to the soles
-LEG, HIPS = 0.1774 + 0.1976 + 0.385, 2 * (0.1283 + 0.0016596)  # from hip roll to ankle; between the hip rolls
+STRAIGHT = np.array(
+    [0, 0, 0.9115, 1, 0, 0, 0, *np.zeros(31)]
+)  # the legs hang 0.9074 m from the base to the soles
+LEG = 0.1774 + 0.1976 + 0.385
+HIPS = 2 * (0.1283 + 0.0016596)  # from hip roll to ankle; between the hip rolls
 
 
 def test_the_shaping_of_walking_by_hand():
     env = make(sim=Scripted, flags="--clock")
     place(env, STRAIGHT, np.zeros(37))
-    env.command, roll = torch.tensor([[0.5, 0.0, 1.0]]), 0.2
-    env.sim.qpos[0, 2], env.sim.qpos[0, 7 + J("left_hip_roll")] = 0.9, -roll  # the left foot swings in, and stays flat
+    env.command = torch.tensor([[0.5, 0.0, 1.0]])
+    roll = 0.2
+    env.sim.qpos[0, 2] = 0.9
+    env.sim.qpos[0, 7 + J("left_hip_roll")] = -roll  # the left foot swings in, and stays flat
     env.sim.qpos[0, 7 + J("left_ankle_roll")] = roll
     env.sim.qpos[0, 0] += 0.01
     _, terms = step_terms(env)
-    lift, gap = LEG * (1 - math.cos(roll)), HIPS - LEG * math.sin(roll)
+    lift = LEG * (1 - math.cos(roll))
+    gap = HIPS - LEG * math.sin(roll)
     expected = {
-        "mean_velocity": math.exp(-((0.2 * 0.5) ** 2) / 0.4**2),  # a step takes in a fifth of the error
+        "mean_velocity": math.exp(
+            -((0.2 * 0.5) ** 2) / 0.4**2
+        ),  # a step takes in a fifth of the error
         "mean_yaw_rate": math.exp(-((0.2 * 1.0) ** 2) / 0.5**2),
         "drift": 0.04 * 0.2 * 1.5,
         "alive": 1,
@@ -163,7 +184,9 @@ def test_the_shaping_of_walking_by_hand():
     }
     assert {name: terms[name] for name in expected} == pytest.approx(expected, abs=1e-4)
     signs = [np.sign(step_terms(env)[1]["gait"]) for _ in range(40)]
-    assert signs[:10] == [1] * 10 and signs[11:26] == [-1] * 15 and signs[27:] == [1] * 13  # 0.64 s a stride
+    assert (
+        signs[:10] == [1] * 10 and signs[11:26] == [-1] * 15 and signs[27:] == [1] * 13
+    )  # 0.64 s a stride
 
     env.sim.qpos[0, 3:7] = torch.tensor([math.cos(0.15), math.sin(0.15), 0, 0])
     assert step_terms(env)[1]["tilt"] == pytest.approx(math.sin(0.3) ** 2)
@@ -172,10 +195,16 @@ def test_the_shaping_of_walking_by_hand():
 def test_a_foot_earns_no_more_by_rising_before_its_time():
     env = make(sim=Scripted, flags="--clock")
     place(env, STRAIGHT, np.zeros(37))
-    env.command, env.sim.qpos[0, 7 + J("left_knee")] = torch.ones(1, 3), 1.5
+    env.command = torch.ones(1, 3)
+    env.sim.qpos[0, 7 + J("left_knee")] = 1.5
     earned = [step_terms(env)[1]["gait"] for _ in range(20)]
-    beats = np.sin(np.pi / 4 + 2 * np.pi * np.arange(1, 21) / 32)  # the clock starts an eighth of a stride in
-    assert earned[:11] == pytest.approx(np.minimum(1.5 * beats[:11], 1), abs=1e-3) and earned[13:] == [-1] * 7
+    beats = np.sin(
+        np.pi / 4 + 2 * np.pi * np.arange(1, 21) / 32
+    )  # the clock starts an eighth of a stride in
+    assert (
+        earned[:11] == pytest.approx(np.minimum(1.5 * beats[:11], 1), abs=1e-3)
+        and earned[13:] == [-1] * 7
+    )
 
 
 def test_a_curriculum_grows_as_the_square_of_the_time():
@@ -189,11 +218,15 @@ def test_a_curriculum_grows_as_the_square_of_the_time():
 def test_the_shaping_of_imitation_by_hand():
     env = make("mimic", sim=Scripted, clips=[Clip("straight", 50, np.tile(STRAIGHT, (500, 1)))])
     place(env, STRAIGHT, np.zeros(37))
-    roll, still = 0.1, torch.zeros(env.num_actions)
-    env.sim.qpos[0, 7 + J("left_hip_roll")], env.sim.qpos[0, 7 + J("left_ankle_roll")] = roll, -roll
+    roll = 0.1
+    still = torch.zeros(env.num_actions)
+    env.sim.qpos[0, 7 + J("left_hip_roll")] = roll
+    env.sim.qpos[0, 7 + J("left_ankle_roll")] = -roll
     env.sim.qpos[0, 2] += 0.01
-    env.sim.qvel[0, 0], env.sim.qvel[0, 5] = 1, 2
-    lift, side = LEG * (1 - math.cos(roll)), LEG * math.sin(roll)
+    env.sim.qvel[0, 0] = 1
+    env.sim.qvel[0, 5] = 2
+    lift = LEG * (1 - math.cos(roll))
+    side = LEG * math.sin(roll)
     expected = {
         "feet_distance": math.exp(-((math.hypot(HIPS + side, lift) - HIPS) ** 2) / 0.1**2),
         "feet_position": math.exp(-(lift**2 + side**2) / 0.25**2),
@@ -210,20 +243,28 @@ def test_the_shaping_of_imitation_by_hand():
     distance = math.hypot(HIPS - LEG * math.sin(0.2), LEG * (1 - math.cos(0.2)))
     assert step_terms(env, still)[1]["feet_too_close"] == pytest.approx(0.16 - distance, abs=1e-4)
     env.sim.qpos[0, 3:7] = torch.tensor([math.cos(0.1), 0, math.sin(0.1), 0])
-    assert step_terms(env, still)[1]["tilt"] == pytest.approx(math.exp(-((2 * math.sin(0.1)) ** 2) / 0.2**2), abs=1e-4)
+    assert step_terms(env, still)[1]["tilt"] == pytest.approx(
+        math.exp(-((2 * math.sin(0.1)) ** 2) / 0.2**2), abs=1e-4
+    )
 
 
-@pytest.mark.parametrize(("task", "widths"), [("velocity", [510, 167, 3]), ("mimic", [168, 252, 9])])
+@pytest.mark.parametrize(
+    ("task", "widths"), [("velocity", [510, 167, 3]), ("mimic", [168, 252, 9])]
+)
 def test_the_paper_preset_has_the_papers_observations(task, widths):
     env = make(task, "paper", sim=Scripted)
     assert [env.observe()[name].shape[1] for name in ("actor", "critic", "privileged")] == widths
     assert (env.args.control_rate, env.num_actions) == (100, 31)
-    assert env.proprioceptive.nonzero()[:, 0].tolist() == list(range(3, 3 + widths[0] // env.num_frames))
+    assert env.proprioceptive.nonzero()[:, 0].tolist() == list(
+        range(3, 3 + widths[0] // env.num_frames)
+    )
 
 
 def test_commands_span_the_papers_ranges_and_last_ten_seconds():
     env = make(preset="paper", envs=1000, sim=Scripted)
-    np.testing.assert_allclose(env.command.aminmax(dim=0), [(-0.5, -0.3, -1), (1, 0.3, 1)], atol=0.02)
+    np.testing.assert_allclose(
+        env.command.aminmax(dim=0), [(-0.5, -0.3, -1), (1, 0.3, 1)], atol=0.02
+    )
     env.steps += 998
     before = env.command
     for kept in (True, False):
@@ -232,17 +273,30 @@ def test_commands_span_the_papers_ranges_and_last_ten_seconds():
 
 
 def test_the_first_frame_by_hand():
-    env, turn = make(preset="paper", sim=Scripted), Rotation.from_euler("ZYX", [1.1, 0.3, -0.2])
-    q, qd = robot.HOME + np.arange(31) / 100, np.arange(31) / 10
+    env = make(preset="paper", sim=Scripted)
+    turn = Rotation.from_euler("ZYX", [1.1, 0.3, -0.2])
+    q = robot.HOME + np.arange(31) / 100
+    qd = np.arange(31) / 10
     place(env, [5, 6, 0.9, *turn.as_quat(scalar_first=True), *q], [1, 2, 3, 0.4, 0.8, 1.2, *qd])
     gravity = [math.sin(0.3), -math.sin(-0.2) * math.cos(0.3), -math.cos(-0.2) * math.cos(0.3)]
-    frame, obs = (
-        [0.1, 0.2, 0.3, *gravity, *env.command[0], *np.arange(31) / 100, *qd / 20, *np.zeros(31)],
-        env.observe(),
-    )
+    frame = [
+        0.1,
+        0.2,
+        0.3,
+        *gravity,
+        *env.command[0],
+        *np.arange(31) / 100,
+        *qd / 20,
+        *np.zeros(31),
+    ]
+    obs = env.observe()
     np.testing.assert_allclose(obs["actor"][0, :102], frame, atol=1e-6)
-    np.testing.assert_allclose(obs["critic"][0, :105], [*2 * turn.inv().apply([1, 2, 3]), *frame], atol=1e-5)
-    assert obs["privileged"].tolist() == [[2, 4, 6]]  # in the world's frame, as the paper's appendix has it
+    np.testing.assert_allclose(
+        obs["critic"][0, :105], [*2 * turn.inv().apply([1, 2, 3]), *frame], atol=1e-5
+    )
+    assert obs["privileged"].tolist() == [
+        [2, 4, 6]
+    ]  # in the world's frame, as the paper's appendix has it
 
 
 def test_noise_is_limxs_and_spares_the_critic():
@@ -255,18 +309,24 @@ def test_noise_is_limxs_and_spares_the_critic():
 def test_each_action_moves_its_own_joints_target():
     env = make(preset="paper", envs=31, sim=Scripted)
     env.step(0.5 * torch.eye(31))
-    np.testing.assert_allclose(env.sim.target - env.motors.home, np.diag(0.5 * robot.ACTION_SCALE), atol=1e-6)
+    np.testing.assert_allclose(
+        env.sim.target - env.motors.home, np.diag(0.5 * robot.ACTION_SCALE), atol=1e-6
+    )
 
 
 def test_history_is_newest_first_and_never_holds_two_episodes():
     env = make(preset="paper", envs=6, sim=Scripted)
-    episode, expected = torch.zeros(6), [[0.0] * 5] * 6
+    episode = torch.zeros(6)
+    expected = [[0.0] * 5] * 6
     for t in range(1, 30):
         falls = torch.rand(6) < 0.2
-        env.sim.qpos[:, 2], env.sim.qpos[:, 7] = torch.where(falls, 0.1, 0.9), env.motors.home[0] + episode + t / 100
+        env.sim.qpos[:, 2] = torch.where(falls, 0.1, 0.9)
+        env.sim.qpos[:, 7] = env.motors.home[0] + episode + t / 100
         obs, result = step(env)
         tags = (episode + t / 100).tolist()
-        expected = [[0.0] * 5 if fell else [tag, *old[:4]] for fell, tag, old in zip(falls, tags, expected)]
+        expected = [
+            [0.0] * 5 if fell else [tag, *old[:4]] for fell, tag, old in zip(falls, tags, expected)
+        ]
         np.testing.assert_allclose(obs["actor"].view(6, 5, 102)[:, :, 9], expected, atol=1e-5)
         np.testing.assert_allclose(result["final"][:, 12], tags, atol=1e-5)
         assert torch.equal(result["terminated"], falls.float())
@@ -282,20 +342,24 @@ def test_twenty_seconds_are_a_time_out_and_no_fall():
 
 def test_episodes_are_counted_across_rollouts():
     ongoing = torch.tensor([[10.0, 0], [4, 0]])
-    rewards, fell, dones = torch.tensor([[[1, 2], [3, 4]], [[1, 0], [0, 0]], [[1, 0], [0, 1]]]).float()
+    rewards, fell, dones = torch.tensor(
+        [[[1, 2], [3, 4]], [[1, 0], [0, 0]], [[1, 0], [0, 1]]]
+    ).float()
     assert episode_totals(ongoing, rewards, fell, dones).tolist() == [2, 11 + 6, 5 + 2, 1]
     assert ongoing.tolist() == [[3, 0], [1, 0]]
 
 
 @EVERY
 def test_the_last_episode_leaves_nothing_to_the_next(task, preset):
-    wild, fresh = make(task, preset, 4), make(task, preset, 4)
+    wild = make(task, preset, 4)
+    fresh = make(task, preset, 4)
     for _ in range(10):
         wild.step(5 * torch.randn(4, wild.num_actions))
     results = []
     for env in (wild, fresh):
         torch.manual_seed(1)
-        env.age, env.failures = fresh.age * 0, getattr(fresh, "failures", None)
+        env.age = fresh.age * 0
+        env.failures = getattr(fresh, "failures", None)
         env.start()
         results.append((env.observe(), env.step(torch.ones(4, env.num_actions))))
     torch.testing.assert_close(*results, rtol=0, atol=0)
@@ -306,16 +370,26 @@ def test_the_last_episode_leaves_nothing_to_the_next(task, preset):
 def test_a_fault_stays_in_its_environment(task, preset, fault):
     runs = []
     for faulty in (False, True):
-        env, steps = make(task, preset, 3), []
+        env = make(task, preset, 3)
+        steps = []
         if faulty and fault == "nan state":
             env.sim.qvel[0, 8] = math.nan
         for _ in range(50 if fault == "runaway" else 2):
             action = torch.zeros(3, env.num_actions)
-            action[0] = {"nan state": 0, "nan action": math.nan, "runaway": 1e6}[fault] if faulty else 0
-            env.failures = getattr(env, "failures", action) * 0  # or its falls would move the others' starts
+            action[0] = (
+                {"nan state": 0, "nan action": math.nan, "runaway": 1e6}[fault] if faulty else 0
+            )
+            env.failures = (
+                getattr(env, "failures", action) * 0
+            )  # or its falls would move the others' starts
             obs, result = step(env, action)
-            steps.append(torch.cat([*obs.values(), result["final"], result["reward"][:, None]], dim=1))
-            assert steps[-1].abs().max() <= MAX_ACTION and (env.last_action * env.motors.scale).abs().max() < 10
+            steps.append(
+                torch.cat([*obs.values(), result["final"], result["reward"][:, None]], dim=1)
+            )
+            assert (
+                steps[-1].abs().max() <= MAX_ACTION
+                and (env.last_action * env.motors.scale).abs().max() < 10
+            )
             assert result["reward"].min() >= -env.args.fall_cost and result["reward"].max() < 0.25
         assert env.metrics()["charts/diverged_worlds"] == (faulty and fault == "nan state")
         runs.append(torch.stack(steps)[:20, 1:])
@@ -348,7 +422,8 @@ def test_pushes_come_about_every_six_seconds():
 
 
 def test_a_checkpoint_remembers_where_the_robot_failed():
-    env, resumed = make("mimic", envs=20, sim=Scripted), make("mimic", envs=20, sim=Scripted)
+    env = make("mimic", envs=20, sim=Scripted)
+    resumed = make("mimic", envs=20, sim=Scripted)
     env.sim.qpos[0, 2] -= 0.3
     env.step(torch.zeros(20, env.num_actions))
     resumed.load_state_dict(env.state_dict())
@@ -357,11 +432,17 @@ def test_a_checkpoint_remembers_where_the_robot_failed():
 
 def test_mujoco_drops_no_constraint_when_all_are_active():
     env = make(envs=2, physics_dt=0.02)
-    qpos, rows = env.state.qpos.clone(), env.sim.batch.bind("nefc")
-    qpos[:, 2], qpos[:, 7:] = -2, env.motors.upper + 0.1  # both soles are under the floor, and every joint is past its limit
+    qpos = env.state.qpos.clone()
+    rows = env.sim.batch.bind("nefc")
+    qpos[:, 2] = -2
+    qpos[:, 7:] = (
+        env.motors.upper + 0.1
+    )  # both soles are under the floor, and every joint is past its limit
     env.sim.set_state(env.steps >= 0, qpos, env.state.qvel)
     env.sim.step(qpos[:, 7:])
-    assert rows.ravel().tolist() == [2 * 4 * 4 + 31] * 2 and not env.sim.batch.warning.any()  # four rows a corner
+    assert (
+        rows.ravel().tolist() == [2 * 4 * 4 + 31] * 2 and not env.sim.batch.warning.any()
+    )  # four rows a corner
 
 
 @EVERY
@@ -370,10 +451,14 @@ def test_a_mirrored_input_is_the_input_of_the_mirrored_state(task, preset):
         return joints[..., robot.MIRROR_JOINT] * robot.MIRROR_SIGN
 
     def flip_pose(qpos):
-        return np.concatenate([qpos[..., :7] * [1, -1, 1, 1, -1, 1, -1], flip(qpos[..., 7:])], axis=-1)
+        return np.concatenate(
+            [qpos[..., :7] * [1, -1, 1, 1, -1, 1, -1], flip(qpos[..., 7:])], axis=-1
+        )
 
     rng = np.random.default_rng(0)
-    poses = STANDING + np.sin(np.linspace(0, 2, 100)[:, None] + rng.uniform(0, 6, 38)) * rng.uniform(0, 0.1, 38)
+    poses = STANDING + np.sin(
+        np.linspace(0, 2, 100)[:, None] + rng.uniform(0, 6, 38)
+    ) * rng.uniform(0, 0.1, 38)
     poses[:, 3:7] /= np.linalg.norm(poses[:, 3:7], axis=1, keepdims=True)
     clips = [Clip("a", 50, poses), Clip("b", 50, flip_pose(poses))]
     same = {"mass": (1, 1), "payload": (0, 0), "gain": (1, 1), "friction": (1, 1)}
@@ -386,31 +471,52 @@ def test_a_mirrored_input_is_the_input_of_the_mirrored_state(task, preset):
     last = rng.normal(size=31)
     env.last_action = torch.tensor(np.array([last, flip(last)])).float()
     for _ in range(5):
-        place(env, [poses[9], flip_pose(poses[9])], [qvel, [*qvel[:6] * [1, -1, 1, -1, 1, -1], *flip(qvel[6:])]])
+        place(
+            env,
+            [poses[9], flip_pose(poses[9])],
+            [qvel, [*qvel[:6] * [1, -1, 1, -1, 1, -1], *flip(qvel[6:])]],
+        )
     action = torch.randn(1, env.num_actions)
     for _ in range(2):
         obs, result = step(env, torch.cat([action, env.mirror("action", action)]))
     for name, x in obs.items():
         assert torch.equal(env.mirror(name, env.mirror(name, x)), x)
-        torch.testing.assert_close(env.mirror(name, x[0]), x[1], atol=0.007, rtol=0)  # the knees differ by 60 g
+        torch.testing.assert_close(
+            env.mirror(name, x[0]), x[1], atol=0.007, rtol=0
+        )  # the knees differ by 60 g
     torch.testing.assert_close(result["reward"][0], result["reward"][1])
 
 
 def test_the_feet_are_where_mujoco_has_them():
     import mujoco
 
-    rng, model, kinematics = np.random.default_rng(0), robot.build_spec().compile(), Kinematics()
+    rng = np.random.default_rng(0)
+    model = robot.build_spec().compile()
+    kinematics = Kinematics()
     for _ in range(20):
-        data, turn = mujoco.MjData(model), Rotation.from_euler("ZYX", rng.uniform(-1.2, 1.2, 3))
-        data.qpos = [0, 0, 1, *turn.as_quat(scalar_first=True), *rng.uniform(robot.LOWER, robot.UPPER)]
+        data = mujoco.MjData(model)
+        turn = Rotation.from_euler("ZYX", rng.uniform(-1.2, 1.2, 3))
+        data.qpos = [
+            0,
+            0,
+            1,
+            *turn.as_quat(scalar_first=True),
+            *rng.uniform(robot.LOWER, robot.UPPER),
+        ]
         mujoco.mj_kinematics(model, data)
         qpos = torch.tensor(data.qpos).float()[None]
-        feet, up = kinematics.feet(qpos[:, 7:]), kinematics.rotation(qpos[:, 3:7])[:, 2]
+        feet = kinematics.feet(qpos[:, 7:])
+        up = kinematics.rotation(qpos[:, 3:7])[:, 2]
         heading = Rotation.from_euler("Z", turn.as_euler("ZYX")[0])
         world = np.array([data.body(f"{foot}_link").xpos - (0, 0, 1) for foot in robot.FEET])
-        np.testing.assert_allclose(level(feet[:, :, :3, 3], up)[0], heading.inv().apply(world), atol=1e-4)
+        np.testing.assert_allclose(
+            level(feet[:, :, :3, 3], up)[0], heading.inv().apply(world), atol=1e-4
+        )
         soles = [data.geom(f"{foot}_sole") for foot in robot.FEET]
-        lowest = [x.xpos[2] - abs(x.xmat[6:8]) @ robot.SOLE_HALF_SIZE[:2] - x.xmat[8] * 0.01 for x in soles]
+        lowest = [
+            x.xpos[2] - abs(x.xmat[6:8]) @ robot.SOLE_HALF_SIZE[:2] - x.xmat[8] * 0.01
+            for x in soles
+        ]
         np.testing.assert_allclose(kinematics.clearance(feet, up, qpos[:, 2])[0], lowest, atol=1e-4)
 
 
@@ -419,10 +525,15 @@ def test_a_clip_ends_as_a_time_out_and_a_lost_track_as_a_fall():
     nod[:, 7 + J("head_pitch")] = np.arange(11) / 100
     env = make("mimic", "paper", 2, Scripted, [Clip("nod", 100, nod)] * 2)
     for row in range(1, 11):
-        assert env.observe()["actor"][0, 99 + J("head_pitch")] == pytest.approx(row / 100)  # the row to reach
+        assert env.observe()["actor"][0, 99 + J("head_pitch")] == pytest.approx(
+            row / 100
+        )  # the row to reach
         env.sim.qpos[1, 2] -= 0.06
         _, result = step(env)
-        assert result["truncated"].tolist() == [row == 10, 0] and result["terminated"].tolist() == [0, row % 5 == 0]
+        assert result["truncated"].tolist() == [row == 10, 0] and result["terminated"].tolist() == [
+            0,
+            row % 5 == 0,
+        ]
     assert not env.failures.any()  # the paper has no adaptive sampling
     env = make("mimic", "quick", 2, Scripted)
     env.sim.qpos[1, 2] -= 0.3
@@ -436,7 +547,11 @@ def test_episodes_start_all_along_the_clips_and_more_often_before_failures():
     reference = Reference([np.zeros((n, 69)) for n in (1000, 30, 1000)], 50, Kinematics())
     failures = torch.zeros_like(reference.prior)
     starts = reference.draw(failures, 20000)
-    assert (starts // 200).unique().tolist() == list(range(11)) and (starts < reference.last[starts]).all()
+    assert (starts // 200).unique().tolist() == list(range(11)) and (
+        starts < reference.last[starts]
+    ).all()
     assert all((starts == first).float().mean() > 0.015 for first in (0, 1000, 1030))
-    starts = reference.draw(reference.count(failures, torch.tensor([500, 1500]), torch.tensor([True, False])), 20000)
+    starts = reference.draw(
+        reference.count(failures, torch.tensor([500, 1500]), torch.tensor([True, False])), 20000
+    )
     assert ((starts >= 420) & (starts < 500 + BIN)).float().mean() == pytest.approx(0.715, abs=0.02)

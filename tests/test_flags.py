@@ -73,8 +73,13 @@ def test_an_empty_name_is_refused(flag):
 
 
 def test_a_refusal_is_one_line_without_a_traceback(tmp_path):
-    result = subprocess.run([sys.executable, ROOT / "ppo.py", "--num-envs", "0"], cwd=tmp_path, capture_output=True)
-    assert (result.returncode, result.stderr.strip()) == (1, b"error: --num-envs 0: must be more than 0, and finite")
+    result = subprocess.run(
+        [sys.executable, ROOT / "ppo.py", "--num-envs", "0"], cwd=tmp_path, capture_output=True
+    )
+    assert (result.returncode, result.stderr.strip()) == (
+        1,
+        b"error: --num-envs 0: must be more than 0, and finite",
+    )
 
 
 def test_help_shows_the_defaults_of_the_given_task_and_preset(capsys):

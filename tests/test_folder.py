@@ -113,7 +113,7 @@ def test_a_signal_or_a_closed_pipe_saves_the_run(tmp_path, number):
     previous = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
     with start(tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         signal.signal(signal.SIGHUP, previous)
-        assert f"on cpu in" in process.stdout.readline().decode()
+        assert "on cpu in" in process.stdout.readline().decode()
         if number != signal.SIGTERM:
             process.stdout.close()
         if number:
@@ -163,7 +163,9 @@ def test_what_a_resume_started_from_is_kept_as_a_run(tmp_path, oli):
 
 @pytest.mark.parametrize("flag", ["--run-dir", "--resume"])
 @pytest.mark.parametrize("task", ["velocity", "mimic"])
-def test_a_run_that_crashed_before_its_first_save_starts_again(tmp_path, monkeypatch, flag, task, task_flags):
+def test_a_run_that_crashed_before_its_first_save_starts_again(
+    tmp_path, monkeypatch, flag, task, task_flags
+):
     train("ppo", tmp_path / "whole", task_flags[task])
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(ppo, "gae", lambda *args: 1 / 0)
@@ -173,14 +175,19 @@ def test_a_run_that_crashed_before_its_first_save_starts_again(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize(("script", "loss"), [("ppo", "ppo_loss"), ("ppo_pvp", "pvp_loss")])
-def test_a_gradient_that_is_not_finite_stops_the_run_and_spares_the_checkpoint(tmp_path, monkeypatch, script, loss):
-    module, calls = importlib.import_module(script), []
+def test_a_gradient_that_is_not_finite_stops_the_run_and_spares_the_checkpoint(
+    tmp_path, monkeypatch, script, loss
+):
+    module = importlib.import_module(script)
+    calls = []
     honest = getattr(module, loss)
 
     def poisoned(*args):
         calls.append(result := honest(*args))
         if len(calls) == 8:  # the second iteration's last minibatch
-            (result["loss"] if script == "ppo" else result).register_hook(lambda gradient: gradient * math.nan)
+            (result["loss"] if script == "ppo" else result).register_hook(
+                lambda gradient: gradient * math.nan
+            )
         return result
 
     monkeypatch.setattr(module, loss, poisoned)
@@ -202,7 +209,9 @@ def test_a_full_disk_leaves_the_last_checkpoint(tmp_path, monkeypatch):
         train("ppo", None, f"--resume {tmp_path / 'run'}", iterations=3)
     train("ppo", None, f"--resume {tmp_path / 'run'}", iterations=4)
     assert_same_state(tmp_path / "whole", tmp_path / "run")
-    assert len(logged(tmp_path / "run", "losses/value_loss")) == 4  # the lost iteration is not there twice
+    assert (
+        len(logged(tmp_path / "run", "losses/value_loss")) == 4
+    )  # the lost iteration is not there twice
 
 
 def test_tracking_works_offline(tmp_path):

@@ -24,7 +24,9 @@ def test_every_script_learns_on_the_gpu(script, tmp_path):
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_the_host_waits_for_the_gpu_once_an_iteration(script, tmp_path, monkeypatch):
     """MuJoCo's own transfers aside. The watch ends at the iteration's one wait, and starts again with the next."""
-    module, step, watched = importlib.import_module(script), oli_envs.Task.step, []
+    module = importlib.import_module(script)
+    step = oli_envs.Task.step
+    watched = []
 
     def watch_after_step(env, action):
         torch.cuda.set_sync_debug_mode("default")
@@ -50,7 +52,8 @@ def test_the_host_waits_for_the_gpu_once_an_iteration(script, tmp_path, monkeypa
 
 def test_cuda_graphs_do_not_freeze_the_noise(tmp_path, monkeypatch):
     """Every step has one and the same input, and the weights all but stay."""
-    actions, step = [], oli_envs.Task.step
+    actions = []
+    step = oli_envs.Task.step
 
     def same_input(env, action):
         actions.append(action.cpu())
@@ -59,7 +62,12 @@ def test_cuda_graphs_do_not_freeze_the_noise(tmp_path, monkeypatch):
 
     monkeypatch.setattr(oli_envs.Task, "step", same_input)
     torch._dynamo.utils.counters.clear()
-    run = train("ppo_pvp", tmp_path, "--device cuda --compile --no-normalize-inputs --learning-rate 1e-5", iterations=6)
+    run = train(
+        "ppo_pvp",
+        tmp_path,
+        "--device cuda --compile --no-normalize-inputs --learning-rate 1e-5",
+        iterations=6,
+    )
     assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
     assert torch.stack(actions[16:]).std(0).mean() == pytest.approx(run.args.init_std, rel=0.1)
 
@@ -68,8 +76,12 @@ def test_cuda_graphs_do_not_freeze_the_noise(tmp_path, monkeypatch):
 def test_a_gpu_run_exports_and_resumes_on_the_cpu(task, tmp_path, head_clips):
     clips = f"--motions {head_clips} --motion-fps 50" if task == "mimic" else ""
     run = train("ppo_pvp", tmp_path, f"--device cuda --task {task} {clips}")
-    expected = run.env.controller_action(run.env.frames, run.agent(run.env.observe()["actor"])).detach()
-    (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, {"obs": run.env.frames.numpy()})
+    expected = run.env.controller_action(
+        run.env.frames, run.agent(run.env.observe()["actor"])
+    ).detach()
+    (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(
+        None, {"obs": run.env.frames.numpy()}
+    )
     np.testing.assert_allclose(actions, expected, atol=1e-4)
     train("ppo_pvp", None, f"--resume {tmp_path} --device cpu", iterations=3)
     assert len(logged(tmp_path, "losses/value_loss")) == 3

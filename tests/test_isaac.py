@@ -19,20 +19,30 @@ import oli_envs
 from oli import robot
 from oli.sim import is_installed
 
-pytestmark = pytest.mark.skipif(not is_installed("isaac"), reason="needs Isaac Lab (see docs/simulators.md)")
+pytestmark = pytest.mark.skipif(
+    not is_installed("isaac"), reason="needs Isaac Lab (see docs/simulators.md)"
+)
 
 ROOT = Path(__file__).parents[1]
 WALKER = ROOT / "oli_tools/pretrained/walk"
 CPU = torch.device("cpu")
 TASKS = ["velocity", "mimic"]
-THREE_ITERATIONS = ["--sim=isaac", "--device=cpu", "--num-envs=4", "--num-steps=8", "--total-timesteps=96"]
+THREE_ITERATIONS = [
+    "--sim=isaac",
+    "--device=cpu",
+    "--num-envs=4",
+    "--num-steps=8",
+    "--total-timesteps=96",
+]
 
 
 def assert_trained(run_dir, steps):
     assert json.loads((run_dir / "args.json").read_text())["args"]["sim"] == "isaac"
     assert torch.load(run_dir / "checkpoint.pt")["progress"][1] == steps
     policy = onnxruntime.InferenceSession(run_dir / "policy.onnx")
-    (action,) = policy.run(None, {"obs": np.zeros((1, policy.get_inputs()[0].shape[1]), np.float32)})
+    (action,) = policy.run(
+        None, {"obs": np.zeros((1, policy.get_inputs()[0].shape[1]), np.float32)}
+    )
     assert action.shape == (1, 31) and np.isfinite(action).all()
 
 
@@ -66,7 +76,11 @@ def test_a_run_is_quiet_and_leaves_only_its_folder(tmp_path):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
     assert len(result.stdout.splitlines()) == 2  # where the run is, at its start and its end
-    assert [line for line in result.stderr.splitlines() if line and "%|" not in line and "CUDA" not in line] == []
+    assert [
+        line
+        for line in result.stderr.splitlines()
+        if line and "%|" not in line and "CUDA" not in line
+    ] == []
 
 
 @pytest.mark.parametrize("preset", ["quick", "paper"])
@@ -87,13 +101,18 @@ def test_both_simulators_give_the_same_inputs_and_rewards(monkeypatch, task, pre
     agree = []
     for seed in range(40):
         isaac.load_state_dict({name: x.clone() for name, x in mujoco.state_dict().items()})
-        action, results = torch.randn(8, mujoco.num_actions), []
+        action = torch.randn(8, mujoco.num_actions)
+        results = []
         for env in (isaac, mujoco):
             torch.manual_seed(seed)  # the same noise, pushes and resets
             obs, *step = env.step(action)
-            results.append(torch.column_stack([*obs.values(), *step, env.state.qpos, env.state.qvel]))
+            results.append(
+                torch.column_stack([*obs.values(), *step, env.state.qpos, env.state.qvel])
+            )
         agree += torch.isclose(*results, atol=1e-3, rtol=1e-3).all(dim=1).tolist()
-    assert np.mean(agree) > 0.99  # rounding decides whether a corner within nanometres of the floor touches it
+    assert (
+        np.mean(agree) > 0.99
+    )  # rounding decides whether a corner within nanometres of the floor touches it
 
 
 def test_a_policy_trained_in_mujoco_walks(oli):

@@ -61,7 +61,10 @@ def test_the_ppo_loss_equals_numpy():
     x = {name: tensor.numpy() for name, tensor in x.items()}
     log_prob = (-((x["action"] - x["mean"]) ** 2) / (2 * std**2) - np.log(std)).sum(-1)
     ratio = np.exp(log_prob - x["log_prob"])
-    gain = np.where(x["advantage"] > 0, np.minimum(ratio, 1.2), np.maximum(ratio, 0.8)) * x["advantage"]
+    gain = (
+        np.where(x["advantage"] > 0, np.minimum(ratio, 1.2), np.maximum(ratio, 0.8))
+        * x["advantage"]
+    )
     clipped = x["value"] + np.clip(x["new"] - x["value"], -0.1, 0.1)
     error = np.maximum(abs(x["new"] - x["return"]), abs(clipped - x["return"])) ** 2
     expected = -gain.mean() + 0.7 * error.mean() - 0.3 * np.log(2 * np.pi * np.e * std**2)
@@ -77,7 +80,10 @@ def test_the_kl_divergence_is_exact():
 
 def test_muon_takes_the_steps_of_torchs_own():
     torch.manual_seed(0)
-    ours, theirs = ([torch.ones(shape, requires_grad=True) for shape in ((6, 9), (9, 6), (4,))] for _ in range(2))
+    ours, theirs = (
+        [torch.ones(shape, requires_grad=True) for shape in ((6, 9), (9, 6), (4,))]
+        for _ in range(2)
+    )
     optimizers = [
         oli_envs.Muon(ours, ours[:2], 0.01, torch.float32),
         torch.optim.Muon(theirs[:2], 0.01, weight_decay=0, adjust_lr_fn="match_rms_adamw"),
@@ -95,8 +101,14 @@ def test_muon_takes_the_steps_of_torchs_own():
 
 @pytest.mark.parametrize(("precision", "rounding"), [("fp32", 1e-6), ("bf16", 1e-4)])
 def test_the_first_ratio_of_every_iteration_is_one(tmp_path, precision, rounding):
-    train("ppo", tmp_path, f"--precision {precision} --init-std 0.002", iterations=4)  # a narrow policy shows more
-    assert max(np.abs(logged(tmp_path, "losses/first_kl"))) < rounding < min(logged(tmp_path, "losses/approx_kl"))
+    train(
+        "ppo", tmp_path, f"--precision {precision} --init-std 0.002", iterations=4
+    )  # a narrow policy shows more
+    assert (
+        max(np.abs(logged(tmp_path, "losses/first_kl")))
+        < rounding
+        < min(logged(tmp_path, "losses/approx_kl"))
+    )
     assert json.loads((tmp_path / "args.json").read_text())["precision"] == precision
 
 
@@ -110,7 +122,8 @@ def test_the_rate_adapts_to_the_kl(tmp_path, target, factor, each, times):
 
 def test_the_normalizer_pools_all_that_it_has_seen():
     torch.manual_seed(0)
-    normalizer, batches = ppo.Normalizer(3), torch.randn(4, 100, 3) * 5 + torch.arange(4)[:, None, None]
+    normalizer = ppo.Normalizer(3)
+    batches = torch.randn(4, 100, 3) * 5 + torch.arange(4)[:, None, None]
     for batch in batches:
         normalizer.update(batch)
     torch.testing.assert_close(normalizer.mean, batches.mean((0, 1)))
@@ -121,13 +134,19 @@ def test_the_diagnostics_on_latents_of_known_content():
     torch.manual_seed(0)
     z = torch.randn(20, 100, 8)
     assert diagnostics.effective_rank(z.flatten(0, 1)) == pytest.approx(8, abs=0.1)
-    assert diagnostics.effective_rank(z[..., :1].flatten(0, 1) * torch.ones(8)) == pytest.approx(1, abs=0.1)
+    assert diagnostics.effective_rank(z[..., :1].flatten(0, 1) * torch.ones(8)) == pytest.approx(
+        1, abs=0.1
+    )
     collapsed = 1 + 1e-3 * z.flatten(0, 1)  # which the rank does not see
     assert diagnostics.spread(collapsed) < 0.01 and diagnostics.effective_rank(collapsed) > 7
     assert diagnostics.spread(z.flatten(0, 1)) == pytest.approx(1, abs=0.01)
     assert diagnostics.probe_r2(z, z[..., :3] + 5) > 0.99
-    assert diagnostics.probe_r2(z, z[..., :3] + torch.randn(20, 100, 3)) == pytest.approx(0.5, abs=0.05)
-    assert diagnostics.probe_r2(torch.randn(2, 20, 16), torch.randn(2, 20, 3)) < 0  # a fit to noise does not count
+    assert diagnostics.probe_r2(z, z[..., :3] + torch.randn(20, 100, 3)) == pytest.approx(
+        0.5, abs=0.05
+    )
+    assert (
+        diagnostics.probe_r2(torch.randn(2, 20, 16), torch.randn(2, 20, 3)) < 0
+    )  # a fit to noise does not count
 
 
 def test_an_environment_may_reuse_its_buffers(tmp_path, monkeypatch):
@@ -137,7 +156,10 @@ def test_an_environment_may_reuse_its_buffers(tmp_path, monkeypatch):
 
     def reusing(env, action):
         obs, *rest = step(env, action)
-        kept = {name: buffers.setdefault(name, x.clone()).copy_(x) for name, x in [*obs.items(), *enumerate(rest)]}
+        kept = {
+            name: buffers.setdefault(name, x.clone()).copy_(x)
+            for name, x in [*obs.items(), *enumerate(rest)]
+        }
         return {name: kept[name] for name in obs}, *(kept[i] for i in range(4))
 
     monkeypatch.setattr(Env, "step", reusing)
@@ -151,13 +173,21 @@ def test_resuming_is_exact_and_the_export_is_the_policy(tmp_path, script, task, 
     flags = f"{task_flags[task]} --num-steps 16"  # long enough for clips to end
     run = train(script, tmp_path / "whole", flags, iterations=8)
     train(script, tmp_path / "first", flags, iterations=4).folder.rename(tmp_path / "moved")
-    train(script, None, sizes=f"--resume {tmp_path / 'moved'} --device cpu --threads 1 --total-timesteps {8 * BATCH}")
+    train(
+        script,
+        None,
+        sizes=f"--resume {tmp_path / 'moved'} --device cpu --threads 1 --total-timesteps {8 * BATCH}",
+    )
     assert_same_state(tmp_path / "whole", tmp_path / "moved")
-    assert logged(tmp_path / "whole", "losses/value_loss") == logged(tmp_path / "moved", "losses/value_loss")
+    assert logged(tmp_path / "whole", "losses/value_loss") == logged(
+        tmp_path / "moved", "losses/value_loss"
+    )
 
     frames = run.env.frames
     expected = run.env.interface.action(frames, run.agent(run.env.observe())).detach()
-    (actions,) = onnxruntime.InferenceSession(run.folder / "policy.onnx").run(None, {"obs": frames.numpy()})
+    (actions,) = onnxruntime.InferenceSession(run.folder / "policy.onnx").run(
+        None, {"obs": frames.numpy()}
+    )
     np.testing.assert_allclose(actions, expected, rtol=0, atol=1e-5)
     assert run.agent.normalize["actor"].mean.abs().max() > 0.5
 
@@ -172,14 +202,36 @@ def test_one_seed_is_one_run(tmp_path):
 
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_the_paper_preset_has_table_6(script):
-    table = {"num_envs": 4096, "num_steps": 32, "total_timesteps": 30000 * 4096 * 32, "update_epochs": 5}
-    table |= {"num_minibatches": 4, "learning_rate": 1e-3, "target_kl": 0.01, "gamma": 0.99, "gae_lambda": 0.95}
-    table |= {"ent_coef": 0.01, "vf_coef": 1.0, "value_clip": 0.2, "max_grad_norm": 0.5, "encoder": (512, 256, 128)}
+    table = {
+        "num_envs": 4096,
+        "num_steps": 32,
+        "total_timesteps": 30000 * 4096 * 32,
+        "update_epochs": 5,
+    }
+    table |= {
+        "num_minibatches": 4,
+        "learning_rate": 1e-3,
+        "target_kl": 0.01,
+        "gamma": 0.99,
+        "gae_lambda": 0.95,
+    }
+    table |= {
+        "ent_coef": 0.01,
+        "vf_coef": 1.0,
+        "value_clip": 0.2,
+        "max_grad_norm": 0.5,
+        "encoder": (512, 256, 128),
+    }
     table |= {"mirror": False, "normalize_inputs": False, "optimizer": "adam"} | {
         "ppo": {},
         "ppo_pvp": {"srl_coef": 0.5},
         "ppo_simsiam": {"srl_coef": 0.5, "srl_augmentations": ("mask", "identity")},
-        "ppo_spr": {"srl_coef": 0.5, "srl_horizon": 5, "srl_augmentation": "noise", "srl_average": False},
+        "ppo_spr": {
+            "srl_coef": 0.5,
+            "srl_horizon": 5,
+            "srl_augmentation": "noise",
+            "srl_average": False,
+        },
         "ppo_vae": {"srl_coef": 0.1},
     }[script]
     for task in ("velocity", "mimic"):
@@ -189,12 +241,28 @@ def test_the_paper_preset_has_table_6(script):
 
 @pytest.mark.parametrize(("task", "actor", "critic"), [("velocity", 510, 167), ("mimic", 168, 252)])
 @pytest.mark.parametrize("script", SCRIPTS)
-def test_the_paper_preset_runs_with_the_papers_networks(tmp_path, script, task, actor, critic, task_flags):
+def test_the_paper_preset_runs_with_the_papers_networks(
+    tmp_path, script, task, actor, critic, task_flags
+):
     sizes = "--preset paper --num-envs 2 --num-steps 8 --update-epochs 1 --total-timesteps 16 --threads 1 --device cpu"
     agent = train(script, tmp_path, task_flags[task], sizes=sizes).agent
     for network, inputs, outputs in ((agent.actor, actor, 31), (agent.critic, critic, 1)):
-        layers = [getattr(x, "out_features", type(x).__name__) for x in network.modules() if not list(x.children())]
-        assert [network.encoder[0].in_features, *layers] == [inputs, 512, "ELU", 256, "ELU", 128, 128, "ELU", outputs]
+        layers = [
+            getattr(x, "out_features", type(x).__name__)
+            for x in network.modules()
+            if not list(x.children())
+        ]
+        assert [network.encoder[0].in_features, *layers] == [
+            inputs,
+            512,
+            "ELU",
+            256,
+            "ELU",
+            128,
+            128,
+            "ELU",
+            outputs,
+        ]
 
 
 def waits_in_the_hot_path(folder, patch, script, flags):
@@ -209,7 +277,9 @@ def waits_in_the_hot_path(folder, patch, script, flags):
                 and "index_" not in name
                 and any(i is not None and i.dtype == torch.bool for i in args[1])
             )
-            if by_mask or re.search(r"item|_local_scalar|nonzero|masked_select|unique|where.default", name):
+            if by_mask or re.search(
+                r"item|_local_scalar|nonzero|masked_select|unique|where.default", name
+            ):
                 events.append(name)
             return function(*args, **kwargs or {})
 
@@ -230,8 +300,12 @@ def waits_in_the_hot_path(folder, patch, script, flags):
     return set(events[events.index("step") : last]) - {"step"}
 
 
-@pytest.mark.parametrize(("script", "task"), [*((script, "velocity") for script in SCRIPTS), ("ppo", "mimic")])
-def test_nothing_in_the_rollout_or_the_update_would_wait_for_a_gpu(tmp_path, monkeypatch, script, task, task_flags):
+@pytest.mark.parametrize(
+    ("script", "task"), [*((script, "velocity") for script in SCRIPTS), ("ppo", "mimic")]
+)
+def test_nothing_in_the_rollout_or_the_update_would_wait_for_a_gpu(
+    tmp_path, monkeypatch, script, task, task_flags
+):
     assert not waits_in_the_hot_path(tmp_path, monkeypatch, script, task_flags[task])
 
 
@@ -244,13 +318,16 @@ def test_such_a_wait_would_be_seen(tmp_path, monkeypatch, wait):
 
 
 def test_the_compiled_functions_have_no_graph_break(tmp_path, monkeypatch):
-    graphs, real = [], torch.compile
+    graphs = []
+    real = torch.compile
 
     def backend(graph, inputs):
         graphs.append(graph)
         return graph
 
-    monkeypatch.setattr(torch, "compile", lambda function, **_: real(function, backend=backend, fullgraph=True))
+    monkeypatch.setattr(
+        torch, "compile", lambda function, **_: real(function, backend=backend, fullgraph=True)
+    )
     train("ppo", tmp_path / "compiled", "--compile")
     train("ppo", tmp_path / "eager")
     assert len(graphs) >= 3 and not any("rand" in graph.code for graph in graphs)

@@ -29,9 +29,26 @@ torch.save(((agent, heads, optimizer["state"], [g["lr"] for g in optimizer["para
 def launch(tmp_path):
     def start(flags):
         (tmp_path / "program.py").write_text(PROGRAM)
-        torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-        command = [*torchrun, "--nproc-per-node", "2", tmp_path / "program.py", tmp_path, *TINY.split(), *flags.split()]
-        return subprocess.Popen([*command, "--device", "cpu"], cwd=ROOT, stdout=subprocess.PIPE, text=True)
+        torchrun = [
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            "--standalone",
+            "--local-addr",
+            "127.0.0.1",
+        ]
+        command = [
+            *torchrun,
+            "--nproc-per-node",
+            "2",
+            tmp_path / "program.py",
+            tmp_path,
+            *TINY.split(),
+            *flags.split(),
+        ]
+        return subprocess.Popen(
+            [*command, "--device", "cpu"], cwd=ROOT, stdout=subprocess.PIPE, text=True
+        )
 
     return start
 
@@ -40,12 +57,16 @@ def test_ranks_share_everything_and_survive_the_loss_of_one(tmp_path, launch):
     run = tmp_path / "run"
     job = launch(f"--run-dir {run} --total-timesteps {5 * 2 * BATCH}")
     assert job.communicate(timeout=120)[0].count("steps are saved") == 1 and job.returncode == 0
-    (state, inputs), (other_state, other_inputs) = (torch.load(tmp_path / f"rank{rank}.pt") for rank in range(2))
+    (state, inputs), (other_state, other_inputs) = (
+        torch.load(tmp_path / f"rank{rank}.pt") for rank in range(2)
+    )
     torch.testing.assert_close(state, other_state, rtol=0, atol=0)
     assert len(inputs) == 5 and not torch.equal(inputs[0], other_inputs[0])
     pooled = torch.cat(inputs + other_inputs)
     torch.testing.assert_close(state[0]["normalize.privileged.mean"], pooled.mean(0))
-    torch.testing.assert_close(state[0]["normalize.privileged.std"], pooled.std(0, correction=0) + 0.01)
+    torch.testing.assert_close(
+        state[0]["normalize.privileged.std"], pooled.std(0, correction=0) + 0.01
+    )
 
     job = launch(f"--resume {run} --max-minutes 2 --save-seconds 0.01")
     while job.poll() is None and len(logged(run, "charts/SPS")) < 8:

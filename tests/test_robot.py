@@ -23,7 +23,9 @@ def urdf(reference_data):
 
 
 def numbers(element, path, *attributes):
-    return np.array([float(word) for name in attributes for word in element.find(path).get(name).split()])
+    return np.array(
+        [float(word) for name in attributes for word in element.find(path).get(name).split()]
+    )
 
 
 def pose(model, angles):
@@ -39,11 +41,14 @@ def random_angles(seed):
 
 def test_masses_and_inertias_are_the_urdfs(model, urdf):
     for name in robot.LINKS["link"]:
-        body, link = model.body(f"{name}_link"), urdf.find(f"link[@name='{name}_link']/inertial")
+        body = model.body(f"{name}_link")
+        link = urdf.find(f"link[@name='{name}_link']/inertial")
         assert_allclose(body.mass, numbers(link, "mass", "value"), rtol=1e-5)
         assert_allclose(body.ipos, numbers(link, "origin", "xyz"), atol=1e-6)
         axes = Rotation.from_quat(body.iquat, scalar_first=True).as_matrix()
-        inertia = numbers(link, "inertia", "ixx", "ixy", "ixz", "ixy", "iyy", "iyz", "ixz", "iyz", "izz")
+        inertia = numbers(
+            link, "inertia", "ixx", "ixy", "ixz", "ixy", "iyy", "iyz", "ixz", "iyz", "izz"
+        )
         assert_allclose(axes * body.inertia @ axes.T, inertia.reshape(3, 3), atol=1e-6)
 
 
@@ -57,7 +62,9 @@ def test_joints_and_limits_are_the_urdfs(model, urdf):
     hinges = {joint.get("name"): joint for joint in urdf.findall("joint[@type='revolute']")}
     assert hinges.keys() == {f"{name}_joint" for name in robot.JOINTS}
     for name, joint in hinges.items():
-        assert_allclose(model.joint(name).range, numbers(joint, "limit", "lower", "upper"), atol=1e-5)
+        assert_allclose(
+            model.joint(name).range, numbers(joint, "limit", "lower", "upper"), atol=1e-5
+        )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -70,10 +77,13 @@ def test_forward_kinematics_is_the_urdfs(model, urdf, seed):
             return np.zeros(3), Rotation.identity()
         joint = joint_of[link]
         position, rotation = frame(joint.find("parent").get("link"))
-        axis, angle = numbers(joint, "axis", "xyz"), angles[joint.get("name").removesuffix("_joint")]
+        axis = numbers(joint, "axis", "xyz")
+        angle = angles[joint.get("name").removesuffix("_joint")]
         mounting = Rotation.from_euler("xyz", numbers(joint, "origin", "rpy"))
         turn = Rotation.from_rotvec(axis / np.linalg.norm(axis) * angle)
-        return position + rotation.apply(numbers(joint, "origin", "xyz")), rotation * mounting * turn
+        return position + rotation.apply(
+            numbers(joint, "origin", "xyz")
+        ), rotation * mounting * turn
 
     data = pose(model, list(angles.values()))
     for name in robot.JOINTS:
@@ -95,7 +105,9 @@ def test_motors_and_default_pose_are_the_walking_controllers(model, reference_da
 
 def test_the_model_has_the_joints_in_the_tables_order(model):
     assert [model.joint(f"{name}_joint").qposadr[0] for name in robot.JOINTS] == list(range(7, 38))
-    assert [model.joint(i).name for i in model.actuator_trnid[:, 0]] == [f"{name}_joint" for name in robot.JOINTS]
+    assert [model.joint(i).name for i in model.actuator_trnid[:, 0]] == [
+        f"{name}_joint" for name in robot.JOINTS
+    ]
 
 
 def mirror(angles):
@@ -104,9 +116,12 @@ def mirror(angles):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_mirrored_angles_give_the_mirrored_pose(model, seed):
-    angles, flip, links = random_angles(seed), np.diag([1, -1, 1]), slice(2, None)  # after the world and the base
+    angles = random_angles(seed)
+    flip = np.diag([1, -1, 1])
+    links = slice(2, None)  # after the world and the base
     assert_allclose(mirror(mirror(angles)), angles)
-    original, image = pose(model, angles), pose(model, mirror(angles))
+    original = pose(model, angles)
+    image = pose(model, mirror(angles))
     # 3 mm: the elbows put both forearms 1 mm to the left.
     assert_allclose(image.xpos[links][robot.MIRROR_JOINT], original.xpos[links] @ flip, atol=3e-3)
     rotations = image.xmat[links][robot.MIRROR_JOINT].reshape(-1, 3, 3)
@@ -119,4 +134,6 @@ def test_the_mirror_keeps_limits_motors_and_default_pose():
     assert_allclose(mirror(robot.HOME), robot.HOME)
     motors = robot.per_joint(robot.MOTORS)
     assert_allclose(motors[robot.MIRROR_JOINT], motors)
-    assert_allclose(robot.MASS[1:][robot.MIRROR_JOINT], robot.MASS[1:], rtol=0.025)  # LimX's shins differ by 2 %
+    assert_allclose(
+        robot.MASS[1:][robot.MIRROR_JOINT], robot.MASS[1:], rtol=0.025
+    )  # LimX's shins differ by 2 %

@@ -14,7 +14,10 @@ EXAMPLES = sorted(f"examples/{file.stem}" for file in ROOT.glob("examples/ppo_*.
 
 
 def added(folder, script):
-    base, variant = (sync_scripts.split((folder / f"{name}.py").read_text("utf-8"))[1] for name in ("ppo", script))
+    base, variant = (
+        sync_scripts.split((folder / f"{name}.py").read_text("utf-8"))[1]
+        for name in ("ppo", script)
+    )
     return sync_scripts.blocks(base, variant)
 
 
@@ -34,7 +37,11 @@ def test_ppo_stays_short():
 @pytest.mark.parametrize("commit_first", [False, True])
 def test_one_command_carries_an_edit_to_all_four(tmp_path, commit_first):
     def commit():
-        for args in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=test@test", "commit", "-m."]):
+        for args in (
+            ["init"],
+            ["add", "."],
+            ["-c", "user.name=test", "-c", "user.email=test@test", "commit", "-m."],
+        ):
             subprocess.run(["git", *args], cwd=tmp_path, check=True, capture_output=True)
 
     def edit(source):  # a line that blocks follow, a new line, and a deleted one
@@ -52,7 +59,9 @@ def test_one_command_carries_an_edit_to_all_four(tmp_path, commit_first):
     for _ in range(2):
         sync_scripts.main(tmp_path)
         for script in VARIANTS:
-            assert (tmp_path / f"{script}.py").read_text("utf-8") == edit((ROOT / f"{script}.py").read_text("utf-8"))
+            assert (tmp_path / f"{script}.py").read_text("utf-8") == edit(
+                (ROOT / f"{script}.py").read_text("utf-8")
+            )
     shutil.copy(ROOT / "ppo.py", tmp_path)  # a second edit, with no commit in between
     sync_scripts.main(tmp_path)
     assert all(added(tmp_path, script) for script in VARIANTS)
@@ -69,7 +78,9 @@ def test_a_script_copied_alone_runs(tmp_path):
 
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_a_script_imports_only_oli_envs_from_the_project(script):
-    imports = re.findall(r"^\s*(?:from|import) ((?:oli|ppo)\S*)", (ROOT / f"{script}.py").read_text("utf-8"), re.M)
+    imports = re.findall(
+        r"^\s*(?:from|import) ((?:oli|ppo)\S*)", (ROOT / f"{script}.py").read_text("utf-8"), re.M
+    )
     assert imports == ["oli_envs"]
 
 
@@ -113,7 +124,9 @@ def test_a_policy_with_memory_trains_and_is_not_exported(tmp_path, copy, refusal
     assert "has a memory" in refusal("export", run, tmp_path / "out")
 
 
-def test_a_policy_that_reads_privileged_state_is_scored_and_not_exported(tmp_path, copy, oli, refusal):
+def test_a_policy_that_reads_privileged_state_is_scored_and_not_exported(
+    tmp_path, copy, oli, refusal
+):
     line = '        x = obs["actor"]\n'
     script = copy("ppo", "peeks", line, line[:-1] + ' + obs["privileged"][:, :1]\n')
     run = train(script, tmp_path / "run", "--privileged friction torque").folder

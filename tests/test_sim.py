@@ -30,11 +30,16 @@ def seed():
 
 @pytest.fixture
 def make(sim_name):
-    return lambda worlds, physics_dt=0.01, substeps=2: make_sim(sim_name, worlds, physics_dt, substeps, CPU)
+    return lambda worlds, physics_dt=0.01, substeps=2: make_sim(
+        sim_name, worlds, physics_dt, substeps, CPU
+    )
 
 
 def nominal(n):
-    return Dynamics(*(torch.tensor(x).float().repeat(n, 1) for x in (robot.MASS, robot.KP, robot.KD)), torch.ones(n))
+    return Dynamics(
+        *(torch.tensor(x).float().repeat(n, 1) for x in (robot.MASS, robot.KP, robot.KD)),
+        torch.ones(n),
+    )
 
 
 def varied(n):
@@ -53,11 +58,18 @@ def run(sim, target, steps, start=None):
 
 
 def centre_of_mass_velocity(worlds, state):
-    return np.array([data.body("base_link").subtree_linvel for data in PlainMujoco(worlds, 1, 1).forward(*state)])
+    return np.array(
+        [
+            data.body("base_link").subtree_linvel
+            for data in PlainMujoco(worlds, 1, 1).forward(*state)
+        ]
+    )
 
 
 def test_one_target_moves_only_the_named_joint(make):
-    worlds, start, target = nominal(31), at_rest(31, IN_THE_AIR), HOME + 0.15 * torch.eye(31)
+    worlds = nominal(31)
+    start = at_rest(31, IN_THE_AIR)
+    target = HOME + 0.15 * torch.eye(31)
     qpos, _ = run(make(worlds), target, 50, start)
     assert_close(qpos[:, 7:], target, atol=0.01, rtol=0)
     # Targets and angles could be in the same wrong order. The base's recoil tells which joint really moved.
@@ -66,13 +78,19 @@ def test_one_target_moves_only_the_named_joint(make):
 
 
 def test_velocities_are_of_the_origin_in_the_world_frame_and_of_the_spin_in_the_base_frame(make):
-    dt, (qpos, qvel) = 0.002, at_rest(1, 2.0)
+    dt = 0.002
+    (qpos, qvel) = at_rest(1, 2.0)
     before = Rotation.from_euler("xyz", [0.3, -0.5, 1.1])
-    qpos[0, :2], qpos[0, 3:7] = torch.tensor([1.0, -2.0]), torch.tensor(before.as_quat(scalar_first=True))
-    qvel[0, :6] = torch.tensor([0.5, -1.0, 0.2, 1.0, -2.0, 1.5])  # the base's centre of mass is 0.09 m/s faster
+    qpos[0, :2] = torch.tensor([1.0, -2.0])
+    qpos[0, 3:7] = torch.tensor(before.as_quat(scalar_first=True))
+    qvel[0, :6] = torch.tensor(
+        [0.5, -1.0, 0.2, 1.0, -2.0, 1.5]
+    )  # the base's centre of mass is 0.09 m/s faster
     new_qpos, new_qvel = run(make(nominal(1), dt, 1), HOME[None], 1, (qpos, qvel))
 
-    assert new_qvel[0, :6].numpy() == pytest.approx(qvel[0, :6].numpy() - [0, 0, GRAVITY * dt, 0, 0, 0], abs=0.02)
+    assert new_qvel[0, :6].numpy() == pytest.approx(
+        qvel[0, :6].numpy() - [0, 0, GRAVITY * dt, 0, 0, 0], abs=0.02
+    )
     assert_close((new_qpos - qpos)[0, :3] / dt, new_qvel[0, :3], atol=1e-3, rtol=0)
     turn = before.inv() * Rotation.from_quat(new_qpos[0, 3:7].numpy(), scalar_first=True)
     assert turn.as_rotvec() / dt == pytest.approx(new_qvel[0, 3:6].numpy(), abs=1e-3)
@@ -80,7 +98,8 @@ def test_velocities_are_of_the_origin_in_the_world_frame_and_of_the_spin_in_the_
 
 def test_each_world_has_its_own_masses(make):
     """Flailing in the air cannot move the centre of mass, and where that is depends on every link's mass."""
-    worlds, target = nominal(4)._replace(mass=varied(4).mass), HOME + 0.3 * torch.randn(4, 31)
+    worlds = nominal(4)._replace(mass=varied(4).mass)
+    target = HOME + 0.3 * torch.randn(4, 31)
     state = run(make(worlds, 0.002, 5), target, 8, at_rest(4, IN_THE_AIR))
     falling = [0, 0, -GRAVITY * 0.08]
     assert np.abs(centre_of_mass_velocity(worlds, state) - falling).max() < 3e-3
@@ -89,29 +108,39 @@ def test_each_world_has_its_own_masses(make):
 
 def test_each_world_has_its_own_gains(make):
     """The head is too light to move the rest, so it answers a step as a mass on a damped spring does."""
-    worlds, head, target = varied(4), robot.JOINTS.index("head_yaw"), HOME.repeat(4, 1)
+    worlds = varied(4)
+    head = robot.JOINTS.index("head_yaw")
+    target = HOME.repeat(4, 1)
     target[:, head] = 0.5
     qpos, _ = run(make(worlds, 0.002, 5), target, 10, at_rest(4, IN_THE_AIR))
     inertia = robot.ARMATURE[head] + robot.INERTIA[head + 1 : head + 3, 2].sum()
-    for angle, kp, kd in zip(qpos[:, 7 + head].tolist(), worlds.kp[:, head].tolist(), worlds.kd[:, head].tolist()):
+    for angle, kp, kd in zip(
+        qpos[:, 7 + head].tolist(), worlds.kp[:, head].tolist(), worlds.kd[:, head].tolist()
+    ):
         _, response = signal.step(([kp], [inertia, kd, kp]), T=[0, 0.1])
         assert angle == pytest.approx(0.5 * response[-1], abs=0.005)
 
 
 def test_each_world_has_its_own_friction(make):
     """While the soles slide, the floor's impulse along it is the friction times its impulse upwards."""
-    worlds, (qpos, qvel) = nominal(3)._replace(friction=torch.tensor([0.1, 0.2, 0.4])), at_rest(3)
+    worlds = nominal(3)._replace(friction=torch.tensor([0.1, 0.2, 0.4]))
+    (qpos, qvel) = at_rest(3)
     qvel[:, 0] = 3.0
     state = run(make(worlds, 0.002, 5), qpos[:, 7:], 10, (qpos, qvel))
     forward, _, up = centre_of_mass_velocity(worlds, state).T
-    assert (3.0 - forward) / (up + GRAVITY * 0.1) == pytest.approx(worlds.friction.numpy(), rel=0.05)
+    assert (3.0 - forward) / (up + GRAVITY * 0.1) == pytest.approx(
+        worlds.friction.numpy(), rel=0.05
+    )
 
 
 def test_torques_stop_at_their_limits(make):
     """Without damping, which Newton integrates implicitly even at the limit (see docs/simulators.md)."""
-    worlds, start = nominal(2)._replace(kd=torch.zeros(2, 31)), at_rest(2, IN_THE_AIR)
+    worlds = nominal(2)._replace(kd=torch.zeros(2, 31))
+    start = at_rest(2, IN_THE_AIR)
     _, qvel = run(make(worlds, 0.002, 1), HOME + torch.tensor([[10.0], [-10.0]]), 1, start)
-    for data, change, sign in zip(PlainMujoco(worlds, 1, 1).forward(*start), qvel.double().numpy(), (1, -1)):
+    for data, change, sign in zip(
+        PlainMujoco(worlds, 1, 1).forward(*start), qvel.double().numpy(), (1, -1)
+    ):
         data.qacc = change / 0.002
         mujoco.mj_inverse(data.model, data)
         assert data.qfrc_inverse[6:] == pytest.approx(sign * robot.TORQUE_LIMIT, rel=0.01)
@@ -135,18 +164,24 @@ def test_there_is_room_for_every_contact(make, capfd):
 
 
 def test_a_reset_forgets_one_world_and_leaves_the_others_exactly(make):
-    sim, start, target = make(varied(3)), at_rest(3), HOME + 0.1 * torch.randn(3, 31)
-    after_5, after_10 = run(sim, target, 5, start), run(sim, target, 5)
+    sim = make(varied(3))
+    start = at_rest(3)
+    target = HOME + 0.1 * torch.randn(3, 31)
+    after_5 = run(sim, target, 5, start)
+    after_10 = run(sim, target, 5)
 
     run(sim, target, 5, start)
     mask = torch.tensor([False, True, False])
-    sim.set_state(mask, *(x.where(mask[:, None], torch.nan) for x in start))  # the other rows must not be read
+    sim.set_state(
+        mask, *(x.where(mask[:, None], torch.nan) for x in start)
+    )  # the other rows must not be read
     for x, fresh, undisturbed in zip(run(sim, target, 5), after_5, after_10):
         assert torch.equal(x, fresh.where(mask[:, None], undisturbed))
 
 
 def test_a_push_adds_its_velocity_to_one_world(make):
-    sim, target = make(nominal(2)), (HOME + 0.2 * torch.randn(31)).repeat(2, 1)
+    sim = make(nominal(2))
+    target = (HOME + 0.2 * torch.randn(31)).repeat(2, 1)
     qpos, qvel = run(sim, target, 3, at_rest(2, IN_THE_AIR))
     push = torch.tensor([0.5, -0.3])
     qvel[1, :2] += push
@@ -159,7 +194,9 @@ def test_a_push_adds_its_velocity_to_one_world(make):
 @pytest.mark.parametrize("poison", [torch.nan, 1e20])
 def test_a_diverged_world_harms_no_other_and_is_healed(make, poison, capfd, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    sim, (qpos, qvel), target = make(varied(3)), at_rest(3), HOME + 0.1 * torch.randn(3, 31)
+    sim = make(varied(3))
+    (qpos, qvel) = at_rest(3)
+    target = HOME + 0.1 * torch.randn(3, 31)
     healthy = run(sim, target, 5, (qpos, qvel))
 
     bad_qvel = qvel.clone()
@@ -175,13 +212,19 @@ def test_a_diverged_world_harms_no_other_and_is_healed(make, poison, capfd, tmp_
 
 @pytest.mark.parametrize(("physics_dt", "substeps"), [(0.01, 2), (0.002, 5)])
 def test_a_landing_agrees_with_plain_mujoco(make, physics_dt, substeps):
-    worlds, (qpos, qvel), target = varied(8), at_rest(8, 0.92), HOME + 0.1 * torch.randn(8, 31)
+    worlds = varied(8)
+    (qpos, qvel) = at_rest(8, 0.92)
+    target = HOME + 0.1 * torch.randn(8, 31)
     tilt = Rotation.from_euler("xyz", torch.randn(8, 3).numpy() * [0.03, 0.03, 2.0])
-    qpos[:, 3:7], qvel = torch.tensor(tilt.as_quat(scalar_first=True)), 0.2 * torch.randn(8, 37)
+    qpos[:, 3:7] = torch.tensor(tilt.as_quat(scalar_first=True))
+    qvel = 0.2 * torch.randn(8, 37)
     steps = round(0.3 / (physics_dt * substeps))
     state = run(make(worlds, physics_dt, substeps), target, steps, (qpos, qvel))
     expected = run(PlainMujoco(worlds, physics_dt, substeps), target, steps, (qpos, qvel))
-    print("The largest differences in qpos and qvel:", *(f"{(x - y).abs().max():.0e}" for x, y in zip(state, expected)))
+    print(
+        "The largest differences in qpos and qvel:",
+        *(f"{(x - y).abs().max():.0e}" for x, y in zip(state, expected)),
+    )
     assert all(x.dtype == torch.float32 for x in state)
     assert_close(state[0], expected[0], atol=2e-3, rtol=0)
     assert_close(state[1], expected[1], atol=0.03, rtol=0)
@@ -191,13 +234,23 @@ def test_a_landing_agrees_with_plain_mujoco(make, physics_dt, substeps):
 def test_limx_policy_walks_at_the_commanded_velocity(make, reference_data, physics_dt, substeps):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    policy = onnxruntime.InferenceSession(reference_data / "limx/walk_controller/policy/default/policy.onnx", options)
-    swap_head = [*range(15), 16, 15, *range(17, 31)]  # it was trained with the head's pitch before its yaw
+    policy = onnxruntime.InferenceSession(
+        reference_data / "limx/walk_controller/policy/default/policy.onnx", options
+    )
+    swap_head = [
+        *range(15),
+        16,
+        15,
+        *range(17, 31),
+    ]  # it was trained with the head's pitch before its yaw
     command = np.array([[0.5, 0, 0], [-0.3, 0, 0], [0, 0.3, 0], [0, 0, 0.5]])
-    sim, (qpos, qvel) = make(nominal(4), physics_dt, substeps), at_rest(4)
+    sim = make(nominal(4), physics_dt, substeps)
+    (qpos, qvel) = at_rest(4)
     sim.set_state(torch.ones(4, dtype=torch.bool), qpos, qvel)
 
-    action, frames, twists = np.zeros((4, 31)), np.zeros((4, 510), np.float32), []
+    action = np.zeros((4, 31))
+    frames = np.zeros((4, 510), np.float32)
+    twists = []
     for _ in range(600):  # at 100 Hz
         to_base = Rotation.from_quat(qpos[:, 3:7].numpy(), scalar_first=True).inv()
         twists.append(np.column_stack([to_base.apply(qvel[:, :3].numpy())[:, :2], qvel[:, 5]]))
@@ -205,7 +258,9 @@ def test_limx_policy_walks_at_the_commanded_velocity(make, reference_data, physi
         frame = np.hstack([0.25 * qvel[:, 3:6], to_base.apply([0, 0, -1]), command, *joints])
         frames = np.hstack([frame, frames[:, :-102]], dtype=np.float32)
         action = np.vstack([policy.run(None, {"obs": row[None]})[0] for row in frames])
-        qpos, qvel = sim.step(HOME + torch.tensor(robot.ACTION_SCALE * action[:, swap_head]).float())
+        qpos, qvel = sim.step(
+            HOME + torch.tensor(robot.ACTION_SCALE * action[:, swap_head]).float()
+        )
 
     reached = np.mean(twists[120:], axis=0)  # four whole strides
     print("Told", command[command != 0], "it reaches", reached[command != 0].round(3))
@@ -215,7 +270,9 @@ def test_limx_policy_walks_at_the_commanded_velocity(make, reference_data, physi
 
 @pytest.mark.parametrize("name", [name for name in SIMULATORS if not is_installed(name)])
 def test_a_missing_simulator_gives_its_set_up_command(name):
-    with pytest.raises(InputError, match=rf"^--sim {name} .* -m venv .*pip install .*-r requirements\S*\.txt$"):
+    with pytest.raises(
+        InputError, match=rf"^--sim {name} .* -m venv .*pip install .*-r requirements\S*\.txt$"
+    ):
         make_sim(name, nominal(1), 0.01, 2, CPU)
 
 

@@ -39,7 +39,9 @@ def test_the_intervals_cover_the_truth_19_times_in_20():
 @pytest.mark.parametrize("sign", [1, -1])
 def test_final_auc_and_steps_by_hand(sign):
     def line(slope, steps=100):
-        return {seed: np.array([[0, steps], [seed, seed + sign * slope * steps]]) for seed in (1, 2)}
+        return {
+            seed: np.array([[0, steps], [seed, seed + sign * slope * steps]]) for seed in (1, 2)
+        }
 
     baseline, faster, slower = summarize([line(1), line(4, steps=999), line(0.5)], sign > 0)
     assert baseline["final"][0] == 1.5 + sign * 100 and baseline["steps"][0] == 100

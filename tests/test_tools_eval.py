@@ -16,7 +16,9 @@ from oli_tools.trials import CPU, Delayed, Imitating, Walking
 
 AIRBORNE = torch.tensor(np.array([[0, 0, 3, 1, 0, 0, 0, *robot.HOME]])).float()
 ONE = torch.ones(1, dtype=torch.bool)
-NOMINAL = Dynamics(*(torch.tensor(np.array([x])).float() for x in (robot.MASS, robot.KP, robot.KD, 1.0)))
+NOMINAL = Dynamics(
+    *(torch.tensor(np.array([x])).float() for x in (robot.MASS, robot.KP, robot.KD, 1.0))
+)
 
 
 @pytest.fixture
@@ -37,34 +39,65 @@ def test_sway_and_the_start_are_no_error():
     t = np.arange(250)[:, None] / 50
     error = np.sin(2 * np.pi * t) + 9 * (t < 2) + [0.03, -0.04, -0.2]
     row = evaluate.figures(episode(error, np.zeros((250, 31))), 50, walks=True)
-    assert (row["seconds"], row["velocity_error"], row["yaw_rate_error"]) == pytest.approx((5, 0.05, 0.2))
+    assert (row["seconds"], row["velocity_error"], row["yaw_rate_error"]) == pytest.approx(
+        (5, 0.05, 0.2)
+    )
 
 
 @pytest.mark.parametrize("rate", [50, 100])
 def test_smoothness_of_a_steady_acceleration(rate):
     t = np.arange(3 * rate)[:, None] / rate
-    row = evaluate.figures(episode(np.zeros((len(t), 3)), 0.5 * 7 * t**2 / robot.ACTION_SCALE), rate, walks=True)
+    row = evaluate.figures(
+        episode(np.zeros((len(t), 3)), 0.5 * 7 * t**2 / robot.ACTION_SCALE), rate, walks=True
+    )
     assert row["target_acceleration"] == pytest.approx(7)
-    assert row["action_smoothness"] == pytest.approx(np.square(7 / rate**2 / robot.ACTION_SCALE).sum())
+    assert row["action_smoothness"] == pytest.approx(
+        np.square(7 / rate**2 / robot.ACTION_SCALE).sum()
+    )
 
 
 def test_a_fall_ends_a_trial_and_has_no_errors(tiny_runs, oli, sim_name):
-    flags = ["eval", tiny_runs["velocity"], "--sim", sim_name, "--commands", 0.5, 0, 0, "--payload", 100]
+    flags = [
+        "eval",
+        tiny_runs["velocity"],
+        "--sim",
+        sim_name,
+        "--commands",
+        0.5,
+        0,
+        0,
+        "--payload",
+        100,
+    ]
     report = json.loads(oli(*flags, "--json"))
     (row,) = report["trials"]
-    assert row == {"name": "0.5 0 0", "fell": True, "seconds": row["seconds"]} and row["seconds"] < 2
+    assert (
+        row == {"name": "0.5 0 0", "fell": True, "seconds": row["seconds"]} and row["seconds"] < 2
+    )
     assert (report["falls"], report["mean"], report["conditions"]["payload"]) == (1, {}, 100)
-    assert oli(*flags).split()[-9:] == f"{row['seconds']:.1f} fell 1 of 1 trials ended in a fall".split()[-9:]
+    assert (
+        oli(*flags).split()[-9:]
+        == f"{row['seconds']:.1f} fell 1 of 1 trials ended in a fall".split()[-9:]
+    )
 
 
 def test_a_run_and_its_export_score_alike(tiny_runs, tmp_path, oli, sim_name):
     oli("export", tiny_runs["mimic"], tmp_path)
-    run, export = (json.loads(oli("eval", x, "--sim", sim_name, "--json")) for x in (tiny_runs["mimic"], tmp_path))
+    run, export = (
+        json.loads(oli("eval", x, "--sim", sim_name, "--json"))
+        for x in (tiny_runs["mimic"], tmp_path)
+    )
     assert run["trials"] == export["trials"]
-    assert [(row["name"], row["seconds"]) for row in run["trials"]] == [("nod", 0.6), ("shake", 0.3)]
+    assert [(row["name"], row["seconds"]) for row in run["trials"]] == [
+        ("nod", 0.6),
+        ("shake", 0.3),
+    ]
     assert list(run["mean"]) == list(evaluate.COLUMNS)
     assert 0 < run["mean"]["joint_position_error"] < 0.1
-    assert f"{run['mean']['feet_distance_error']:.3f}" in oli("eval", tmp_path, "--sim", sim_name).splitlines()[-2]
+    assert (
+        f"{run['mean']['feet_distance_error']:.3f}"
+        in oli("eval", tmp_path, "--sim", sim_name).splitlines()[-2]
+    )
 
 
 @pytest.mark.parametrize("flag", [("--payload", 10), ("--friction", 0.01), ("--delay-ms", 30)])
@@ -85,13 +118,16 @@ def test_pushes_come_from_each_side_in_turn(tiny_runs, make, monkeypatch):
 
 
 def test_a_clip_outlasts_trainings_time_limit(tiny_runs, make, monkeypatch):
-    episodes = evaluate.first_episodes(Imitating(open_policy(tiny_runs["mimic"]), make=make), 99, push=0)
+    episodes = evaluate.first_episodes(
+        Imitating(open_policy(tiny_runs["mimic"]), make=make), 99, push=0
+    )
     assert [len(x["done"]) for x in episodes] == [30, 15]
 
 
 @pytest.mark.parametrize("ticks", [0, 7, 30])
 def test_a_delay_is_exact(ticks, make):
-    target, plain = AIRBORNE[:, 7:] + 0.1, make(NOMINAL, 0.001, 1, CPU)
+    target = AIRBORNE[:, 7:] + 0.1
+    plain = make(NOMINAL, 0.001, 1, CPU)
     plain.set_state(ONE, AIRBORNE, torch.zeros(1, 37))
     expected = [plain.step(AIRBORNE[:, 7:] if tick < ticks else target) for tick in range(40)][-1]
     late = Delayed(make, ticks, NOMINAL, 0.001, 20, CPU)
@@ -102,21 +138,35 @@ def test_a_delay_is_exact(ticks, make):
 
 @pytest.mark.parametrize(
     "flags",
-    ["--push -1", "--payload -50", "--friction nan", "--delay-ms -1", "--seconds 2", "--commands inf 0 0"],
+    [
+        "--push -1",
+        "--payload -50",
+        "--friction nan",
+        "--delay-ms -1",
+        "--seconds 2",
+        "--commands inf 0 0",
+    ],
 )
 def test_a_bad_value_is_named(flags, tiny_runs, refusal):
-    assert " ".join(flags.split()[:2]) + ": must be from" in refusal("eval", tiny_runs["velocity"], *flags.split())
+    assert " ".join(flags.split()[:2]) + ": must be from" in refusal(
+        "eval", tiny_runs["velocity"], *flags.split()
+    )
 
 
 def test_flags_that_do_not_go_together(tiny_runs, refusal):
     assert "--commands is for walking" in refusal("eval", tiny_runs["mimic"], "--commands", 0, 0, 0)
-    assert "leave out --sim isaac" in refusal("eval", tiny_runs["mimic"], "--sim", "isaac", "--model", "oli.xml")
+    assert "leave out --sim isaac" in refusal(
+        "eval", tiny_runs["mimic"], "--sim", "isaac", "--model", "oli.xml"
+    )
 
 
 def test_a_wrong_model(tiny_runs, tmp_path, refusal):
     file = tmp_path / "model.xml"
     assert "no such file; LimX's is in" in refusal("eval", tiny_runs["mimic"], "--model", file)
-    for text, cause in {"<mujoco><worl": "MuJoCo cannot read it", "<mujoco/>": "lacks base_link"}.items():
+    for text, cause in {
+        "<mujoco><worl": "MuJoCo cannot read it",
+        "<mujoco/>": "lacks base_link",
+    }.items():
         file.write_text(text)
         assert cause in refusal("eval", tiny_runs["mimic"], "--model", file)
 
@@ -126,16 +176,20 @@ def test_a_model_without_linkages_runs_too(tiny_runs, tmp_path, oli):
     for motor in spec.actuators:
         motor.set_to_motor()
     (tmp_path / "serial.xml").write_text(spec.to_xml())
-    report = json.loads(oli("eval", tiny_runs["mimic"], "--model", tmp_path / "serial.xml", "--json"))
+    report = json.loads(
+        oli("eval", tiny_runs["mimic"], "--model", tmp_path / "serial.xml", "--json")
+    )
     assert report["falls"] == 0 and 0 < report["mean"]["joint_position_error"] < 0.1
 
 
 @pytest.mark.parametrize("share", [0.3, 1.0])
 def test_set_state_closes_the_loops_within_the_motors_stops(share, mjcf):
-    sim, rng = sim_linkage.Simulator(mjcf, NOMINAL, 0.001, 1, CPU), np.random.default_rng(0)
+    sim = sim_linkage.Simulator(mjcf, NOMINAL, 0.001, 1, CPU)
+    rng = np.random.default_rng(0)
     model, data, *_ = sim.worlds[0]
     for _ in range(20):
-        qpos, qvel = AIRBORNE.clone(), torch.tensor(rng.normal(size=(1, 37))).float()
+        qpos = AIRBORNE.clone()
+        qvel = torch.tensor(rng.normal(size=(1, 37))).float()
         qpos[0, 7:] = torch.tensor(rng.uniform(robot.LOWER, robot.UPPER) * share)
         sim.set_state(ONE, qpos, qvel)
         mujoco.mj_forward(model, data)
@@ -143,7 +197,9 @@ def test_set_state_closes_the_loops_within_the_motors_stops(share, mjcf):
         motors = data.qpos[sim.motor_angles]
         np.testing.assert_allclose(motors, motors.clip(*sim.stops), atol=1e-5)
         # The rods reach all small angles, but not the corners of the joints' ranges.
-        np.testing.assert_allclose(data.qpos[sim.positions], qpos[0], atol=1e-6 if share < 1 else 0.5)
+        np.testing.assert_allclose(
+            data.qpos[sim.positions], qpos[0], atol=1e-6 if share < 1 else 0.5
+        )
 
 
 def test_the_linkages_follow_serial_targets_and_heal(mjcf):

@@ -42,7 +42,11 @@ def swap_head(x, starts):
 
 
 def contents(folder):
-    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+    return {
+        file.relative_to(folder).as_posix(): file.read_bytes()
+        for file in folder.rglob("*")
+        if file.is_file()
+    }
 
 
 def edit(file, old, new):
@@ -52,7 +56,12 @@ def edit(file, old, new):
 
 def test_help_imports_no_verb():
     code = "import sys, oli_tools.cli as c; c.main([]); assert not {'numpy', 'mujoco', 'torch'} & set(sys.modules)"
-    assert "retarget" in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+    assert (
+        "retarget"
+        in subprocess.run(
+            [sys.executable, "-c", code], check=True, capture_output=True, text=True
+        ).stdout
+    )
 
 
 def test_an_unknown_verb_lists_the_verbs(refusal):
@@ -65,7 +74,10 @@ def test_the_graph_is_the_runs_with_the_head_swapped(task, tiny_runs, tmp_path, 
     own = onnxruntime.InferenceSession(tiny_runs[task] / "policy.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "policy/default/policy.onnx")
     width = {"velocity": 510, "mimic": 168}[task]
-    assert [x.shape for x in (*session.get_inputs(), *session.get_outputs())] == [[1, width], [1, 31]]
+    assert [x.shape for x in (*session.get_inputs(), *session.get_outputs())] == [
+        [1, width],
+        [1, 31],
+    ]
     onnx.checker.check_model(tmp_path / "policy/default/policy.onnx", full_check=True)
 
     x = np.random.default_rng(0).normal(size=(1, width)).astype(np.float32)
@@ -82,24 +94,33 @@ def test_clips_are_in_the_stated_order(exported, tiny_runs):
     nod = np.load(exported / "clips/nod.npy")
     assert nod.shape == (31, 69)
     np.testing.assert_allclose(nod[-1, [15, 16, 46, 47, 62]], [0.3, 0, 0.5, 0, 0.9], atol=1e-5)
-    np.testing.assert_array_equal(*(open_policy(folder).references["nod"] for folder in (exported, tiny_runs["mimic"])))
+    np.testing.assert_array_equal(
+        *(open_policy(folder).references["nod"] for folder in (exported, tiny_runs["mimic"]))
+    )
 
 
 def test_the_settings_are_limxs(run, tmp_path, oli, reference_data):
     def leaves(tree, path=""):
-        branches = (leaves(x, key) if isinstance(x, dict) else {f"{path}/{key}": x} for key, x in tree.items())
+        branches = (
+            leaves(x, key) if isinstance(x, dict) else {f"{path}/{key}": x}
+            for key, x in tree.items()
+        )
         return {key: x for branch in branches for key, x in branch.items()}
 
     oli("export", run, tmp_path / "out")
     folders = tmp_path / "out", reference_data / "limx/walk_controller"
-    ours, theirs = (leaves(yaml.safe_load((folder / "walk_param.yaml").read_text())) for folder in folders)
+    ours, theirs = (
+        leaves(yaml.safe_load((folder / "walk_param.yaml").read_text())) for folder in folders
+    )
     differing = {key.split("/")[1] for key in theirs if ours[key] != theirs[key]}
     assert differing == {"decimation", "max_vz", "height_measurements", "gait_freq"}
 
 
 def test_the_joystick_stays_within_the_trained_commands(run, tmp_path, oli, sim_name):
     oli("export", run, tmp_path / "out")
-    control = yaml.safe_load((tmp_path / "out/walk_param.yaml").read_text())["HumanoidRobotCfg"]["control"]
+    control = yaml.safe_load((tmp_path / "out/walk_param.yaml").read_text())["HumanoidRobotCfg"][
+        "control"
+    ]
     env = oli_envs.make_env(oli_envs.EnvArgs(sim=sim_name).defaults(), 50, torch.device("cpu"))
     drawn = torch.cat([env.draw_command() for _ in range(200)]).numpy()
     np.testing.assert_allclose([drawn.min(0), drawn.max(0)], controller.COMMAND_RANGE, atol=0.02)
@@ -117,15 +138,30 @@ def test_exporting_again_replaces_only_the_export(exported, tiny_runs, head_clip
     users = {"notes.txt": b"mine", "clips/own.npy": b"mine too"}
     for name, content in users.items():
         (exported / name).write_bytes(content)
-    oli("export", tiny_runs["mimic"], exported, "--motions", head_clips / "shake.csv", "--motion-fps", 25)
+    oli(
+        "export",
+        tiny_runs["mimic"],
+        exported,
+        "--motions",
+        head_clips / "shake.csv",
+        "--motion-fps",
+        25,
+    )
     assert sorted(file.stem for file in (exported / "clips").iterdir()) == ["own", "shake"]
     assert len(np.load(exported / "clips/shake.npy")) == 31
     oli("export", tiny_runs["velocity"], exported)
-    assert set(contents(exported)) == {*users, "walk_param.yaml", "policy/default/policy.onnx", "oli_export.sha256"}
+    assert set(contents(exported)) == {
+        *users,
+        "walk_param.yaml",
+        "policy/default/policy.onnx",
+        "oli_export.sha256",
+    }
     assert contents(exported).items() >= users.items()
 
 
-@pytest.mark.parametrize("name", ["mimic_param.yaml", "walk_param.yaml", "policy/default/policy.onnx", "clips/nod.npy"])
+@pytest.mark.parametrize(
+    "name", ["mimic_param.yaml", "walk_param.yaml", "policy/default/policy.onnx", "clips/nod.npy"]
+)
 def test_a_users_file_is_not_overwritten(name, exported, tiny_runs, refusal):
     (exported / name).write_text("mine")
     before = contents(exported)
@@ -147,16 +183,24 @@ def test_a_full_disk_leaves_the_earlier_export(exported, run, refusal, monkeypat
     assert contents(exported) == before
 
 
-@pytest.mark.parametrize("verb", [["export", "out"], ["eval"], ["play"], ["plot", "--out", "out.png"]])
+@pytest.mark.parametrize(
+    "verb", [["export", "out"], ["eval"], ["play"], ["plot", "--out", "out.png"]]
+)
 def test_a_wrong_folder(verb, tmp_path, refusal):
     assert "holds no args.json" in refusal(verb[0], tmp_path, *verb[1:])
     assert "no such folder" in refusal(verb[0], tmp_path / "typo", *verb[1:])
 
 
 @pytest.mark.parametrize("kept", [0, 0.5])
-@pytest.mark.parametrize("name", ["args.json", "policy.onnx", "clips.npz", "mimic_param.yaml", "clips/nod.npy"])
+@pytest.mark.parametrize(
+    "name", ["args.json", "policy.onnx", "clips.npz", "mimic_param.yaml", "clips/nod.npy"]
+)
 def test_a_cut_off_file(name, kept, tiny_runs, exported, tmp_path, refusal):
-    folder = exported if (exported / name).exists() else shutil.copytree(tiny_runs["mimic"], tmp_path / "run")
+    folder = (
+        exported
+        if (exported / name).exists()
+        else shutil.copytree(tiny_runs["mimic"], tmp_path / "run")
+    )
     content = (folder / name).read_bytes()
     (folder / name).write_bytes(content[: int(kept * len(content))])
     assert refusal("eval", folder).startswith(f"error: {folder / name}")
@@ -201,7 +245,9 @@ def test_an_export_without_clips(exported, refusal):
 def test_a_wrong_graph(run, tiny_runs, refusal):
     model = onnx.load(run / "policy.onnx")
     for weights in model.graph.initializer:
-        weights.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights) * np.nan, weights.name))
+        weights.CopyFrom(
+            onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights) * np.nan, weights.name)
+        )
     del model.metadata_props[:]  # its checksum
     onnx.save(model, run / "policy.onnx")
     assert "not finite" in refusal("eval", run)
@@ -210,5 +256,7 @@ def test_a_wrong_graph(run, tiny_runs, refusal):
 
 
 def test_flags_for_clips_need_clips(tiny_runs, head_clips, tmp_path, refusal):
-    assert "is a walking policy" in refusal("export", tiny_runs["velocity"], tmp_path, "--motions", head_clips)
+    assert "is a walking policy" in refusal(
+        "export", tiny_runs["velocity"], tmp_path, "--motions", head_clips
+    )
     assert "give that too" in refusal("export", tiny_runs["mimic"], tmp_path, "--motion-fps", 30)

@@ -20,9 +20,17 @@ from oli_tools import play, scene, screens
 from oli_tools.policy import open_policy
 
 STANDING = np.array([0, 0, robot.STANDING_HEIGHT, 1, 0, 0, 0, *robot.HOME])
-PLAIN = {name: value for name, value in os.environ.items() if name not in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL")}
-needs_egl = pytest.mark.skipif(not ctypes.util.find_library("EGL"), reason="needs libegl1, libgl1 and libgl1-mesa-dri")
-needs_x = pytest.mark.skipif(not all(map(shutil.which, ["xvfb-run", "xdotool"])), reason="needs xvfb and xdotool")
+PLAIN = {
+    name: value
+    for name, value in os.environ.items()
+    if name not in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL")
+}
+needs_egl = pytest.mark.skipif(
+    not ctypes.util.find_library("EGL"), reason="needs libegl1, libgl1 and libgl1-mesa-dri"
+)
+needs_x = pytest.mark.skipif(
+    not all(map(shutil.which, ["xvfb-run", "xdotool"])), reason="needs xvfb and xdotool"
+)
 
 
 @pytest.fixture
@@ -56,7 +64,11 @@ def test_keys_steer_within_the_trained_range(tiny_runs):
 
 def test_the_policy_gets_the_shown_command(tiny_runs, shots, monkeypatch):
     seen = []
-    monkeypatch.setattr(play.Policy, "__call__", lambda _, x: seen.append(x[0, 6:9]) or np.zeros((1, 31), np.float32))
+    monkeypatch.setattr(
+        play.Policy,
+        "__call__",
+        lambda _, x: seen.append(x[0, 6:9]) or np.zeros((1, 31), np.float32),
+    )
     shown = shots(tiny_runs["velocity"], "--seconds", play.TOUR_SECONDS + 0.1)
     np.testing.assert_allclose([shown[0].command, shown[-1].command], play.TOUR[:2])
     np.testing.assert_allclose([seen[1], seen[-1]], play.TOUR[:2])
@@ -94,7 +106,9 @@ def test_the_arrow_points_where_the_command_does():
     facing_y = np.concatenate([[5, 0, 0.9, 0.5**0.5, 0, 0, 0.5**0.5], robot.HOME])
     x, y, _ = extras(scene.Shot(facing_y, "", command=np.array([1.0, 0, 0])))[-3]
     assert x == pytest.approx(5) and y > 1
-    assert extras(scene.Shot(STANDING, "", command=np.array([0, 0, 1.0])))[-3][1] > 0.2  # it ends on the left
+    assert (
+        extras(scene.Shot(STANDING, "", command=np.array([0, 0, 1.0])))[-3][1] > 0.2
+    )  # it ends on the left
 
 
 def test_the_ghost_is_a_whole_robot_at_its_own_place():
@@ -150,7 +164,9 @@ except InputError as error:
     sys.exit(str(error))
 print(keys)"""
     command = [*prefix, sys.executable, "-c", code]
-    return subprocess.run(command, env=PLAIN | environment, capture_output=True, text=True, timeout=120)
+    return subprocess.run(
+        command, env=PLAIN | environment, capture_output=True, text=True, timeout=120
+    )
 
 
 @needs_egl
@@ -170,7 +186,8 @@ def test_a_video_follows_the_robot_without_a_display(suffix, tmp_path):
 @pytest.fixture
 def frames_alive(monkeypatch):
     """Puts black frames in OpenGL's place, and counts at each how many are still in memory."""
-    frames, counts = [], []
+    frames = []
+    counts = []
 
     def pictures(model, shots, width, height):
         for _ in shots:
@@ -184,43 +201,76 @@ def frames_alive(monkeypatch):
 
 
 def test_frames_are_streamed(head_clips, tmp_path, oli, frames_alive):
-    oli("play", head_clips / "nod.csv", "--motion-fps", 50, "--seconds", 2, "--video", tmp_path / "video.mp4")
+    oli(
+        "play",
+        head_clips / "nod.csv",
+        "--motion-fps",
+        50,
+        "--seconds",
+        2,
+        "--video",
+        tmp_path / "video.mp4",
+    )
     assert len(frames_alive) == 50 and max(frames_alive) <= 2
 
 
 def test_a_video_that_cannot_be_written(head_clips, tmp_path, refusal, frames_alive):
     (video := tmp_path / "video.mp4").mkdir()
-    assert "ffmpeg could not write it" in refusal("play", head_clips / "nod.csv", "--motion-fps", 50, "--video", video)
+    assert "ffmpeg could not write it" in refusal(
+        "play", head_clips / "nod.csv", "--motion-fps", 50, "--video", video
+    )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="takes away Linux's display and drivers")
 @pytest.mark.parametrize(
     ("screen", "remedy"),
     [
-        ("screens.write_video(model, shots, 50, pathlib.Path('unused.mp4'), (80, 60))", "apt install libegl1"),
+        (
+            "screens.write_video(model, shots, 50, pathlib.Path('unused.mp4'), (80, 60))",
+            "apt install libegl1",
+        ),
         ("screens.open_window(model, shots, 50, '', keys.append)", "add --video"),
     ],
 )
 def test_missing_opengl_gets_one_line(screen, remedy):
     result = show(screen, __EGL_VENDOR_LIBRARY_FILENAMES="none.json")
-    assert result.returncode == 1 and len(result.stderr.splitlines()) == 1 and remedy in result.stderr
+    assert (
+        result.returncode == 1 and len(result.stderr.splitlines()) == 1 and remedy in result.stderr
+    )
 
 
-@pytest.mark.skipif(sys.platform != "linux" or bool(ctypes.util.find_library("OSMesa")), reason="needs OSMesa absent")
+@pytest.mark.skipif(
+    sys.platform != "linux" or bool(ctypes.util.find_library("OSMesa")),
+    reason="needs OSMesa absent",
+)
 def test_a_chosen_back_end_that_is_missing_gets_one_line():
-    result = show("screens.write_video(model, shots, 50, pathlib.Path('unused.mp4'), (80, 60))", MUJOCO_GL="osmesa")
+    result = show(
+        "screens.write_video(model, shots, 50, pathlib.Path('unused.mp4'), (80, 60))",
+        MUJOCO_GL="osmesa",
+    )
     assert len(result.stderr.splitlines()) == 1 and "leave MUJOCO_GL unset" in result.stderr
 
 
 def test_macos_is_told_of_mjpython(head_clips, refusal, monkeypatch):
     monkeypatch.setattr(screens, "sys", SimpleNamespace(platform="darwin"))
     monkeypatch.setattr("mujoco.viewer.sys", screens.sys)
-    assert "mjpython -m oli_tools.cli" in refusal("play", head_clips / "nod.csv", "--motion-fps", 50)
+    assert "mjpython -m oli_tools.cli" in refusal(
+        "play", head_clips / "nod.csv", "--motion-fps", 50
+    )
 
 
 @needs_x
 def test_the_viewer_hears_keys_and_closes_cleanly():
     press = "while kill -0 $! 2>/dev/null; do xdotool mousemove 100 100 key Up; sleep 0.2; done"
-    prefix = ["xvfb-run", "-a", "-s", "-screen 0 400x300x24 -noreset", "sh", "-c", f'"$@" & {press}; wait $!', "sh"]
+    prefix = [
+        "xvfb-run",
+        "-a",
+        "-s",
+        "-screen 0 400x300x24 -noreset",
+        "sh",
+        "-c",
+        f'"$@" & {press}; wait $!',
+        "sh",
+    ]
     result = show("screens.open_window(model, shots, 50, '', keys.append)", *prefix)
     assert result.returncode == 0 and result.stdout.startswith(f"[{play.UP}")
