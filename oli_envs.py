@@ -176,7 +176,7 @@ def feet_distance_error(env: "Mimic") -> Tensor:
 
 
 class Mimic(Env):
-    """Follow motion clips. Each robot is at row `index` of the reference, and `goal` is the next."""
+    """Follow motion clips. A robot is at row `index` of the reference, and `goal` is the next."""
 
     observations = OBSERVATIONS | REFERENCE | privileged.MIMIC_OBSERVATIONS
     features = features.MIMIC_FEATURES

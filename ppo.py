@@ -213,7 +213,9 @@ def main(args: Args) -> None:
     stateful: dict[str, Any] = {"agent": agent, "optimizer": optimizer, "discounted": discounted}
     run.start(env, stateful)  # which a checkpoint holds, and --resume loads
     obs = env.observe()
-    policy, critic, losses = map(run.compile, (agent.policy, agent.value, ppo_loss))
+    policy = run.compile(agent.policy)
+    critic = run.compile(agent.value)
+    losses = run.compile(ppo_loss)
 
     def buffer(*shape: int) -> Tensor:
         return torch.zeros(args.num_steps, args.num_envs, *shape, device=device)

@@ -273,7 +273,9 @@ def main(args: Args) -> None:
     side = "actor" if args.srl_target == "policy" else "critic"
     run.start(env, stateful)  # which a checkpoint holds, and --resume loads
     obs = env.observe()
-    policy, critic, losses = map(run.compile, (agent.policy, agent.value, ppo_loss))
+    policy = run.compile(agent.policy)
+    critic = run.compile(agent.value)
+    losses = run.compile(ppo_loss)
 
     def buffer(*shape: int) -> Tensor:
         return torch.zeros(args.num_steps, args.num_envs, *shape, device=device)
@@ -340,7 +342,7 @@ def main(args: Args) -> None:
                     value, z_critic = critic(mb["critic"])
                     logs = losses(mean, agent.log_std, value, mb, args)
                     loss = logs.pop("loss")
-                    # SimSiam: a minibatch is in random order, so its first k rows are a random share.
+                    # SimSiam: the rows are in random order, so the first k are a random share.
                     if args.srl_coef and run.iteration % args.srl_interval == 0:
                         k = max(2, round(args.srl_data_proportion * n))
                         f = getattr(agent, side).encoder

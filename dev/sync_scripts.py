@@ -1,7 +1,7 @@
 """Carries an edit of ppo.py to the other scripts:  python dev/sync_scripts.py
 
-A variant is ppo.py with a docstring of its own and some added blocks. This finds the blocks, against the ppo.py
-of the last sync or of a recent commit, and sets them into today's ppo.py.
+A variant is ppo.py with a docstring of its own and some added blocks. This finds the blocks,
+against the ppo.py of the last sync or of a recent commit, and sets them into today's ppo.py.
 """
 
 import ast
@@ -19,7 +19,9 @@ def split(source: str) -> tuple[list[str], list[str]]:
 
 
 def blocks(base: list[str], variant: list[str]) -> dict[int, list[str]] | None:
-    """What the variant adds before each line of the base; None if it changes a line, or adds one without a comment."""
+    """What the variant adds before each line of the base; None if it changes a line, or adds one
+    without a comment.
+    """
     added = {}
     for kind, i, _, start, end in SequenceMatcher(
         None, base, variant, autojunk=False
@@ -66,7 +68,7 @@ def main(root: Path) -> None:
                 break
         else:
             sys.exit(
-                f"error: {path.name} is no ppo.py with added blocks; undo its edits of shared lines, and run again"
+                f"error: {path.name} is no ppo.py with added blocks; undo its edits of shared lines"
             )
     last_sync.write_text(source, "utf-8")
 

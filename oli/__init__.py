@@ -2,4 +2,4 @@
 
 
 class InputError(ValueError):
-    """A flag or a file that the user can put right. Programs print its one line, without a traceback."""
+    """A flag or a file that the user can put right. Programs print it in one line."""

@@ -164,7 +164,8 @@ class Env:
     def simulate(self, action: Tensor) -> None:
         """Step the physics, and keep what the rewards need of that step."""
         motors = self.motors
-        previous = self.previous = self.state
+        previous = self.state
+        self.previous = previous
         applied = motors.limit(action, previous)
         target = motors.target(applied.lerp(self.last_action, self.delay))  # late, to first order
         qpos, qvel = self.sim.step(target)

@@ -98,6 +98,7 @@ def parse_args(cls: type[Args], presets: dict[str, dict], argv: list[str] | None
     blank: Any = cls(env=hints["env"](), run=hints["run"]())  # type: ignore[call-arg]
     without_help = [word for word in argv if word not in ("-h", "--help")]
     default = blank
+    given: Any
     for _ in range(2):  # a default may follow from another flag, or from that flag's own default
         given = tyro.cli(cls, args=without_help, default=default, config=STYLE)
         check_limits(given.env)
@@ -107,14 +108,14 @@ def parse_args(cls: type[Args], presets: dict[str, dict], argv: list[str] | None
         if getattr(given.run, name) == "":
             raise InputError(f"{as_typed(name, '')}'': the name is empty")
 
-    for name in ("default", flatten(given).get("task"), flatten(given).get("preset")):
-        default = with_flags(default, presets.get(str(name), {}))
+    for name in ("default", *(getattr(given.env, kind, "") for kind in ("task", "preset"))):
+        default = with_flags(default, presets.get(name, {}))
     if given.run.resume:
         default = with_flags(default, stored_flags(given, flatten(default)))
     if given.run.total_timesteps or given.run.max_minutes:
         default = with_flags(default, {"total_timesteps": None, "max_minutes": None})
     description = sys.modules[cls.__module__].__doc__
-    args = tyro.cli(cls, args=argv, default=default, description=description, config=STYLE)
+    args: Any = tyro.cli(cls, args=argv, default=default, description=description, config=STYLE)
 
     before = flatten(default)
     typed = flatten(args)

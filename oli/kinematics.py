@@ -1,6 +1,8 @@
-"""Rotations and the legs' forward kinematics in torch, so that a simulator need only report qpos and qvel.
+"""Rotations and the legs' forward kinematics in torch, so that a simulator need only report qpos
+and qvel.
 
-At a few hundred worlds an operation costs more in dispatch than in arithmetic, hence few and wide operations.
+At a few hundred robots an operation costs more in dispatch than in arithmetic, hence few and wide
+operations.
 """
 
 import numpy as np
@@ -28,7 +30,9 @@ def quaternion_from_tilt(roll: Tensor, pitch: Tensor, yaw: Tensor) -> Tensor:
 
 
 def level(points: Tensor, up: Tensor) -> Tensor:
-    """Points [N, k, 3] of the base's frame, in the frame that has the base's heading and stands upright."""
+    """Points [N, k, 3] of the base's frame, in the frame that has the base's heading and stands
+    upright.
+    """
     x, y, z = up.unbind(1)
     rows = [
         1 - x * x,
@@ -47,7 +51,8 @@ class Kinematics(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        # A rotation matrix is quadratic in its quaternion (w, v): R = (w² - v.v) I + 2 v v' + 2 w [v]x.
+        # A rotation matrix is quadratic in its quaternion (w, v): R = (w² - v.v) I + 2 v v' + 2 w
+        # [v]x.
         eye = np.eye(3)
         quadratic = np.zeros((4, 4, 3, 3))
         quadratic[0, 0] = eye
@@ -55,13 +60,15 @@ class Kinematics(nn.Module):
         quadratic[1:, 1:] = 2 * np.einsum("ik,jl->ijkl", eye, eye) - np.einsum(
             "ij,kl->ijkl", eye, eye
         )
-        # A hinge's transform is A + B sin q + C cos q (Rodrigues). The first twelve joints are the legs'.
+        # A hinge's transform is A + B sin q + C cos q (Rodrigues). The first twelve joints are the
+        # legs'.
         hinges = np.zeros((3, 12, 4, 4))
         for i in range(12):
             k = cross_matrix(robot.AXIS[i + 1] / np.linalg.norm(robot.AXIS[i + 1]))
             hinges[:, i, :3, :3] = eye + k @ k, k, -k @ k
             hinges[0, i, :, 3] = *robot.OFFSET[i + 1], 1
-        # So three hinges in a row are a linear map of 27 products of sines and cosines, and a leg is two such threes.
+        # So three hinges in a row are a linear map of 27 products of sines and cosines, and a leg
+        # is two such threes.
         threes = np.einsum(
             "atij,btjk,ctkl->tabcil", hinges[:, 0::3], hinges[:, 1::3], hinges[:, 2::3]
         )
@@ -81,10 +88,12 @@ class Kinematics(nn.Module):
         )
 
     def feet(self, q: Tensor) -> Tensor:
-        """[N, 2, 4, 4]: the left and right foot's transform in the base's frame, from joint angles [N, 31]."""
+        """[N, 2, 4, 4]: the left and right foot's transform in the base's frame, from joint angles
+        [N, 31].
+        """
         angle = (
             q[:, :12].T.contiguous().view(4, 3, -1)
-        )  # with the worlds last, products are vectorised
+        )  # with the robots last, products are vectorised
         a, b, c = torch.stack([torch.ones_like(angle), angle.sin(), angle.cos()], dim=2).unbind(1)
         products = (a[:, :, None] * b[:, None]).view(4, 9, 1, -1) * c[:, None]
         upper, lower = (
@@ -93,7 +102,9 @@ class Kinematics(nn.Module):
         return (upper @ lower).transpose(0, 1)
 
     def clearance(self, feet: Tensor, up: Tensor, height: Tensor) -> Tensor:
-        """[N, 2]: each sole's lowest corner above the floor, given the base's `up` [N, 3] in its own frame."""
+        """[N, 2]: each sole's lowest corner above the floor, given the base's `up` [N, 3] in its
+        own frame.
+        """
         return ((up[:, None, :, None] * feet[:, :, :3]).sum(2) @ self.corners).amin(2) + height[
             :, None
         ]
@@ -104,7 +115,10 @@ class Kinematics(nn.Module):
         return sideways[:, 0].amin(1) - sideways[:, 1].amax(1)
 
     def stance(self, q: Tensor, base: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """A pose's `up`, levelled feet [N, 2, 3] and clearance. `base` starts with its height, roll and pitch."""
+        """A pose's `up`, levelled feet [N, 2, 3] and clearance.
+
+        `base` starts with its height, roll and pitch.
+        """
         roll = base[:, 1]
         pitch = base[:, 2]
         feet = self.feet(q)
@@ -112,14 +126,16 @@ class Kinematics(nn.Module):
         return up, level(feet[:, :, :3, 3], up), self.clearance(feet, up, base[:, 0])
 
     def odometry(
-        self, q: Tensor, qd: Tensor, spin: Tensor, up: Tensor, expected: Tensor
+        self, q: Tensor, qd: Tensor, angular_velocity: Tensor, up: Tensor, expected: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The levelled feet [N, 2, 3], and the base's velocity less `expected`, taking the lower foot to be still."""
+        """The levelled feet [N, 2, 3], and the base's velocity less `expected`, taking the lower
+        foot to be still.
+        """
         now = self.feet(q)
         later = self.feet(q + 0.01 * qd)
         feet = now[:, :, :3, 3]
         velocity = (feet - later[:, :, :3, 3]) / 0.01 - torch.cross(
-            spin[:, None].expand_as(feet), feet, dim=2
+            angular_velocity[:, None].expand_as(feet), feet, dim=2
         )
         lower = torch.softmax(self.clearance(now, up, 0 * up[:, 0]) / -0.01, dim=1)
         return level(feet, up), (velocity - expected[:, None]) * lower[:, :, None]

@@ -3,7 +3,7 @@
 torch's own Muon is a second optimiser, and multiplies in bf16, which most laptops emulate slowly.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -29,7 +29,11 @@ class Muon(torch.optim.Adam):
     """Of the `parameters`, the `matrices` follow Muon. With none, this is Adam."""
 
     def __init__(
-        self, parameters: Iterable[Tensor], matrices: list[Tensor], rate: float, dtype: torch.dtype
+        self,
+        parameters: Iterable[Tensor],
+        matrices: Sequence[Tensor],
+        rate: float,
+        dtype: torch.dtype,
     ) -> None:
         super().__init__(parameters, rate, fused=True)
         self.matrices = matrices

@@ -1,7 +1,8 @@
 """The LimX Oli (HU_D04_01) as tables, and its MuJoCo model. Units are SI, x is forward and z is up.
 
-The figures are LimX Dynamics': `links.csv` holds those of their URDF, and `MOTORS` and `HOME` those of their
-walking controller. Ankles and waist are serial joints here, as in LimX's own training; the real ones are linkages.
+The figures are LimX Dynamics': `links.csv` holds those of their URDF, and `MOTORS` and `HOME` those
+of their walking controller. Ankles and waist are serial joints here, as in LimX's own training; the
+real ones are linkages.
 """
 
 from pathlib import Path
@@ -9,7 +10,8 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
-# One row per link, parents first. Every link but the base hangs on one hinge, which has the link's name.
+# One row per link, parents first. Every link but the base hangs on one hinge, which has the link's
+# name.
 LINKS = np.genfromtxt(
     Path(__file__).with_name("links.csv"), delimiter=",", names=True, dtype=None, encoding="utf-8"
 )
@@ -21,7 +23,7 @@ JOINTS: list[str] = LINKS["link"][
 MOTORS = {  #       kp      kd     armature   torque  speed  action scale
     "hip":         (139.41, 17.75, 0.14125,   140.0,  12.0,  0.2511),
     "knee":        (139.41, 17.75, 0.14125,   140.0,  12.0,  0.2511),
-    "ankle":       (93.65,  11.92, 0.3691008, 80.0,   13.6,  0.1121),  # a linkage turns two rotors of 0.1845504
+    "ankle":       (93.65,  11.92, 0.3691008, 80.0,   13.6,  0.1121),  # a linkage has two rotors
     "waist_yaw":   (93.65,  11.92, 0.1845504, 42.0,   13.6,  0.1121),
     "waist_roll":  (93.65,  11.92, 0.3691008, 80.0,   13.6,  0.1121),
     "waist_pitch": (93.65,  11.92, 0.3691008, 80.0,   13.6,  0.1121),
@@ -39,7 +41,10 @@ def columns(*names: str) -> np.ndarray:
 
 
 def per_joint(table: dict, default: float = 0.0) -> np.ndarray:
-    """[31, ...]: each joint's entry in a table whose keys are parts of joint names. The first match counts."""
+    """[31, ...]: each joint's entry in a table whose keys are parts of joint names.
+
+    The first match counts.
+    """
     return np.array(
         [
             next((value for part, value in table.items() if part in joint), default)
@@ -86,10 +91,12 @@ SOLE_HALF_SIZE = np.array([0.13, 0.047, 0.01])  # a box on each foot
 
 
 def build_spec() -> mujoco.MjSpec:
-    """The robot on a floor, under PD control. Its only shapes are the two soles, which touch only the floor.
+    """The robot on a floor, under PD control. Its only shapes are the two soles, which touch only
+    the floor.
 
-    Bodies are `NAME_link` and joints `NAME_joint`, as in LimX's files. `qpos` is the base's position, its wxyz
-    quaternion and the 31 angles; `qvel` is its velocity (world frame), its angular velocity (own frame) and 31 rates.
+    Bodies are `NAME_link` and joints `NAME_joint`, as in LimX's files. `qpos` is the base's
+    position, its wxyz quaternion and the 31 angles; `qvel` is its velocity (world frame), its
+    angular velocity (own frame) and 31 rates.
     """
     spec = mujoco.MjSpec()
     spec.compiler.degree = False

@@ -16,36 +16,40 @@ SIMULATORS = {  # a module that it needs, and the command that sets it up
     ),
     "isaac": (
         "isaaclab",
-        "python3.12 -m venv .venv-isaac && .venv-isaac/bin/pip install --no-deps -r requirements-isaac.txt",
+        "python3.12 -m venv .venv-isaac"
+        " && .venv-isaac/bin/pip install --no-deps -r requirements-isaac.txt",
     ),
 }
 
 
 class Dynamics(NamedTuple):
-    """What differs between the simulated worlds. It is fixed for the simulator's life, so nothing can pile up."""
+    """What differs between the environments. It is fixed for the simulator's life."""
 
-    mass: Tensor  # [worlds, 32] of each link, in the order of robot.LINKS. Inertias stay nominal
-    kp: Tensor  # [worlds, 31]
-    kd: Tensor  # [worlds, 31]
-    friction: Tensor  # [worlds] between sole and floor
+    mass: Tensor  # [envs, 32] of each link, in the order of robot.LINKS. Inertias stay nominal
+    kp: Tensor  # [envs, 31]
+    kd: Tensor  # [envs, 31]
+    friction: Tensor  # [envs] between sole and floor
 
 
 class Sim(Protocol):
     """Copies of the robot, each alone on a flat floor. All tensors are float32, on `device`.
 
-    qpos [worlds, 38]: the base's position (from its world's origin), its wxyz quaternion, the angles of robot.JOINTS.
-    qvel [worlds, 37]: the velocity of the base's origin (world frame), its angular velocity (own frame), joint rates.
+    qpos [envs, 38]: the base's position, its wxyz quaternion, and the angles of robot.JOINTS.
+    qvel [envs, 37]: the velocity of the base's origin (world frame), its angular velocity (own
+    frame), and the joints' velocities.
     """
 
     device: torch.device
 
     def set_state(self, mask: Tensor, qpos: Tensor, qvel: Tensor) -> None:
-        """Overwrite the worlds where `mask` [worlds] is true, and leave the others exactly as they are."""
+        """Overwrite the robots where `mask` [envs], and leave the others exactly as they are."""
 
     def step(self, target: Tensor) -> tuple[Tensor, Tensor]:
-        """Track the joint angles [worlds, 31] by PD control for one control step. Returns new qpos and qvel.
+        """Track the joint angles [envs, 31] by PD control for one control step. Returns new qpos
+        and qvel.
 
-        A world that diverges comes back non-finite or absurdly fast, harms no other, and is healed by set_state.
+        A robot that diverges comes back non-finite or absurdly fast, harms no other, and is healed
+        by set_state.
         """
 
 
@@ -54,13 +58,16 @@ def is_installed(name: str) -> bool:
 
 
 def make_sim(
-    name: str, worlds: Dynamics, physics_dt: float, substeps: int, device: torch.device
+    name: str, dynamics: Dynamics, physics_dt: float, substeps: int, device: torch.device
 ) -> Sim:
-    """The simulator in oli/sim_NAME.py. They cannot all be installed together, so only that one is imported."""
+    """The simulator in oli/sim_NAME.py.
+
+    They cannot all be installed together, so only that one is imported.
+    """
     if not is_installed(name):
         raise InputError(
             f"--sim {name} runs in another virtual environment. To set it up: {SIMULATORS[name][1]}"
         )
     return importlib.import_module(f"oli.sim_{name}").Simulator(
-        worlds, physics_dt, substeps, device
+        dynamics, physics_dt, substeps, device
     )

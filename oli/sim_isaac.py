@@ -1,6 +1,7 @@
 """Isaac Lab 3 on its Newton back end, on the learner's device.
 
-Only `physics_cfg` and `set_friction` know of Newton. The rest is the API that Isaac Lab has for every back end.
+Only `physics_cfg` and `set_friction` know of Newton. The rest is the API that Isaac Lab has for
+every back end.
 """
 
 import warnings
@@ -31,15 +32,17 @@ warnings.filterwarnings(
 def physics_cfg(substeps: int) -> NewtonCfg:
     return NewtonCfg(
         num_substeps=substeps,  # on a GPU, a whole control step is then one CUDA graph
-        # Room for all that can touch at once: 16 corners of the soles, with 4 constraints each, and 31 joint stops.
+        # Room for all that can touch at once: 16 corners of the soles, with 4 constraints each, and
+        # 31 joint stops.
         solver_cfg=MJWarpSolverCfg(integrator="implicitfast", nconmax=16, njmax=96),
-        # A contact has the greater friction of its two shapes, so the floor's must not hide the sole's.
+        # A contact has the greater friction of its two shapes, so the floor's must not hide the
+        # sole's.
         default_shape_cfg=NewtonShapeCfg(mu=1e-3, gap=0.0),
     )
 
 
-def scene_cfg(num_worlds: int) -> InteractiveSceneCfg:
-    """Dynamics do not see each other, so all share one origin, near which float32 is most precise."""
+def scene_cfg(num_envs: int) -> InteractiveSceneCfg:
+    """Robots do not see each other, so all share one origin, where float32 is most precise."""
     joints = [f"{name}_joint" for name in robot.JOINTS]
 
     def by_joint(values: np.ndarray) -> dict[str, float]:
@@ -52,7 +55,7 @@ def scene_cfg(num_worlds: int) -> InteractiveSceneCfg:
         armature=by_joint(robot.ARMATURE),
         joint_effort_limit=by_joint(robot.TORQUE_LIMIT),
     )
-    cfg = InteractiveSceneCfg(num_envs=num_worlds, env_spacing=0.0)
+    cfg = InteractiveSceneCfg(num_envs=num_envs, env_spacing=0.0)
     cfg.floor = AssetBaseCfg(
         prim_path="/World/floor", spawn=SpawnerCfg(func=usd.spawn_floor), collision_group=-1
     )
@@ -67,26 +70,27 @@ def scene_cfg(num_worlds: int) -> InteractiveSceneCfg:
 
 
 class Simulator:
-    """An `oli.sim.Sim`. Isaac Lab has one simulation per process, so making a Simulator closes the one before.
+    """An `oli.sim.Sim`. Isaac Lab has one simulation per process, so making a Simulator closes the
+    one before.
 
     Isaac Lab's quaternions are xyzw, and its angular velocities are in the world frame.
     """
 
     def __init__(
-        self, worlds: Dynamics, physics_dt: float, substeps: int, device: torch.device
+        self, dynamics: Dynamics, physics_dt: float, substeps: int, device: torch.device
     ) -> None:
         SimulationContext.clear_instance()
         cfg = SimulationCfg(
             device=str(device), dt=physics_dt * substeps, physics=physics_cfg(substeps)
         )
         self.sim = SimulationContext(cfg)
-        self.scene = InteractiveScene(scene_cfg(len(worlds.mass)))
+        self.scene = InteractiveScene(scene_cfg(len(dynamics.mass)))
         self.sim.reset()
         self.device = torch.device(self.sim.device)
         self.robot = self.scene["robot"]
 
         mass, kp, kd, friction = (
-            values.to(self.device, torch.float32).contiguous() for values in worlds
+            values.to(self.device, torch.float32).contiguous() for values in dynamics
         )
         self.robot.set_masses_mask(masses=mass)
         self.robot.write_joint_stiffness_to_sim_mask(stiffness=kp)
@@ -124,5 +128,5 @@ class Simulator:
         pose = data.root_link_pose_w.torch
         velocity = data.root_link_vel_w.torch
         qpos = torch.cat([pose[:, :3], pose[:, 3:].roll(1, dims=1), data.joint_pos.torch], dim=1)
-        spin = quat_apply_inverse(pose[:, 3:], velocity[:, 3:])
-        return qpos, torch.cat([velocity[:, :3], spin, data.joint_vel.torch], dim=1)
+        angular_velocity = quat_apply_inverse(pose[:, 3:], velocity[:, 3:])
+        return qpos, torch.cat([velocity[:, :3], angular_velocity, data.joint_vel.torch], dim=1)

@@ -1,4 +1,4 @@
-"""MuJoCo, with the worlds spread over as many threads as torch has."""
+"""MuJoCo, with the robots spread over as many threads as torch has."""
 
 import mujoco
 import numpy as np
@@ -14,7 +14,7 @@ class Simulator:
     """An `oli.sim.Sim`. It stays on the CPU wherever the learner is."""
 
     def __init__(
-        self, worlds: Dynamics, physics_dt: float, substeps: int, device: torch.device
+        self, dynamics: Dynamics, physics_dt: float, substeps: int, device: torch.device
     ) -> None:
         self.device = torch.device("cpu")
         self.substeps = substeps
@@ -23,23 +23,25 @@ class Simulator:
         model.opt.integrator = (
             mujoco.mjtIntegrator.mjINT_IMPLICITFAST
         )  # the motors' damping is stiff
-        # With eight contacts at most, Gauss-Seidel is as accurate as Newton's method, in two thirds of the time.
+        # With eight contacts at most, Gauss-Seidel is as accurate as Newton's method, in two thirds
+        # of the time.
         model.opt.solver = mujoco.mjtSolver.mjSOL_PGS
         model.opt.iterations = 12
-        # Without a warm start, qpos and qvel are the whole state. Without auto-reset, the task sees a divergence.
+        # Without a warm start, qpos and qvel are the whole state. Without auto-reset, the task sees
+        # a divergence.
         for feature in ("WARMSTART", "AUTORESET", "ISLAND", "SENSOR"):
             model.opt.disableflags |= int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{feature}"))
         mujoco.set_mju_user_warning(
             lambda text: None
         )  # the task counts divergences; MuJoCo would write a log file
 
-        self.batch = Batch(model, len(worlds.mass), torch.get_num_threads())
-        self.batch.expand("body_mass")[:, 1:] = worlds.mass
-        self.batch.expand("actuator_gainprm")[:, :, 0] = worlds.kp
+        self.batch = Batch(model, len(dynamics.mass), torch.get_num_threads())
+        self.batch.expand("body_mass")[:, 1:] = dynamics.mass
+        self.batch.expand("actuator_gainprm")[:, :, 0] = dynamics.kp
         self.batch.expand("actuator_biasprm")[:, :, 1:3] = -np.stack(
-            [worlds.kp, worlds.kd], axis=-1
+            [dynamics.kp, dynamics.kd], axis=-1
         )
-        self.batch.expand("pair_friction")[:, :, :2] = worlds.friction[:, None, None]
+        self.batch.expand("pair_friction")[:, :, :2] = dynamics.friction[:, None, None]
         self.batch.set_const()
         self.qpos, self.qvel, self.ctrl = (
             torch.from_numpy(self.batch.bind(name)) for name in ("qpos", "qvel", "ctrl")

@@ -40,7 +40,7 @@ class Store:
         self.fixed = {"method": script.stem} | (env.describe() if hasattr(env, "describe") else {})
         code, self.source = source.snapshot(script, env)
         self.source_file = folder / "source" / f"{code['script']}-{code['task']}.zip"
-        self.info = {"format": FORMAT} | self.fixed | info | {"code": code}
+        self.info: dict[str, Any] = {"format": FORMAT} | self.fixed | info | {"code": code}
         if self.clips:
             poses = b"".join(f"{clip.fps:g}".encode() + clip.qpos.tobytes() for clip in self.clips)
             self.info["clips"] = hashlib.sha256(poses).hexdigest()[:6]

@@ -1,6 +1,8 @@
-"""The robot and its floor as USD prims, which is how Isaac Lab takes a model. Its URDF importer needs Isaac Sim.
+"""The robot and its floor as USD prims, which is how Isaac Lab takes a model. Its URDF importer
+needs Isaac Sim.
 
-Both functions are Isaac Lab spawners. They ignore the pose that they are given: `set_state` places the robot.
+Both functions are Isaac Lab spawners. They ignore the pose that they are given: `set_state` places
+the robot.
 """
 
 import numpy as np
@@ -77,7 +79,8 @@ def add_hinge(link: Usd.Prim, parent: Usd.Prim, i: int) -> None:
     hinge.CreateLowerLimitAttr(np.degrees(robot.LOWER[i - 1]))
     hinge.CreateUpperLimitAttr(np.degrees(robot.UPPER[i - 1]))
     UsdPhysics.DriveAPI.Apply(hinge.GetPrim(), "angular")
-    # MuJoCo's default joint stop. Newton's own is a barely damped spring, from which a joint bounces back.
+    # MuJoCo's default joint stop. Newton's own is a barely damped spring, from which a joint
+    # bounces back.
     hinge.GetPrim().CreateAttribute("mjc:solreflimit", Sdf.ValueTypeNames.DoubleArray).Set(
         [0.02, 1.0]
     )

@@ -68,7 +68,7 @@ def oli(capsys):
 
 @pytest.fixture
 def refusal(oli):
-    """Runs an `oli` command that must end with one line and a failing status, and returns the line."""
+    """Runs an `oli` command that must fail with one line, and returns the line."""
 
     def run(*args):
         with pytest.raises(SystemExit) as stop:

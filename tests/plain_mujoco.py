@@ -8,14 +8,16 @@ from oli import robot
 
 
 class PlainMujoco:
-    """An `oli.sim.Sim` on any version of MuJoCo: one model per world, joints by name, the solver run to convergence."""
+    """An `oli.sim.Sim` on any version of MuJoCo: one model per world, joints by name, the solver
+    run to convergence.
+    """
 
     device = torch.device("cpu")
 
-    def __init__(self, worlds, physics_dt, substeps, device=None):
+    def __init__(self, dynamics, physics_dt, substeps, device=None):
         self.substeps = substeps
-        self.worlds = []
-        for mass, kp, kd, friction in zip(*(values.tolist() for values in worlds)):
+        self.robots = []
+        for mass, kp, kd, friction in zip(*(values.tolist() for values in dynamics)):
             spec = robot.build_spec()
             spec.option.timestep = physics_dt
             spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
@@ -25,26 +27,26 @@ class PlainMujoco:
                 spec.actuator(name).set_to_position(kp=p, kv=d)
             for pair in spec.pairs:
                 pair.friction[:2] = friction
-            self.worlds.append(mujoco.MjData(spec.compile()))
+            self.robots.append(mujoco.MjData(spec.compile()))
 
     def set_state(self, mask, qpos, qvel):
         for i in mask.nonzero()[:, 0].tolist():
-            self.worlds[i].qpos = qpos[i]
-            self.worlds[i].qvel = qvel[i]
+            self.robots[i].qpos = qpos[i]
+            self.robots[i].qvel = qvel[i]
 
     def step(self, target):
-        for data, angles in zip(self.worlds, target.tolist()):
+        for data, angles in zip(self.robots, target.tolist()):
             for name, angle in zip(robot.JOINTS, angles):
                 data.actuator(name).ctrl = angle
             mujoco.mj_step(data.model, data, self.substeps)
-        qpos = np.array([data.qpos for data in self.worlds])
-        qvel = np.array([data.qvel for data in self.worlds])
+        qpos = np.array([data.qpos for data in self.robots])
+        qvel = np.array([data.qvel for data in self.robots])
         return torch.tensor(qpos).float(), torch.tensor(qvel).float()
 
     def forward(self, qpos, qvel):
         """Each world's MjData at this state, with all that follows from it."""
         self.set_state(torch.ones(len(qpos), dtype=torch.bool), qpos, qvel)
-        for data in self.worlds:
+        for data in self.robots:
             mujoco.mj_forward(data.model, data)
             mujoco.mj_subtreeVel(data.model, data)
-        return self.worlds
+        return self.robots

@@ -1,4 +1,6 @@
-"""The two tasks: rewards by hand, inputs, resets, mirrors, and faults that must stay in one environment."""
+"""The two tasks: rewards by hand, inputs, resets, mirrors, and faults that must stay in one
+environment.
+"""
 
 import math
 from dataclasses import replace
@@ -78,7 +80,7 @@ def per_joint(**values):
 
 
 def strained(env):
-    """Two steps at 100 Hz into a state in which every penalty has a value that is easy to work out."""
+    """Two steps at 100 Hz into a state in which every penalty is easy to work out."""
     place(env, STANDING, np.zeros(37))
     env.step(per_joint(left_elbow=1.0)[None])
     env.metrics()
@@ -92,7 +94,8 @@ def strained(env):
     return step_terms(env, per_joint(left_elbow=5.0))
 
 
-# The elbow is asked for 87.51 * 0.12 * 5 = 52.506 N m, and gets 95 % of 42. Waist and head are at their limits.
+# The elbow is asked for 87.51 * 0.12 * 5 = 52.506 N m, and gets 95 % of 42. Waist and head are at
+# their limits.
 PENALTIES = {
     "joint_velocity": 15**2,
     "joint_acceleration": (15 / 0.01) ** 2,

@@ -1,4 +1,7 @@
-"""The tasks, the scripts and a trained policy in Isaac Lab. `.ci/isaac` builds the environment and runs these."""
+"""The tasks, the scripts and a trained policy in Isaac Lab.
+
+`.ci/isaac` builds the environment and runs these.
+"""
 
 import json
 import runpy
@@ -86,7 +89,8 @@ def test_a_run_is_quiet_and_leaves_only_its_folder(tmp_path):
 @pytest.mark.parametrize("preset", ["quick", "paper"])
 @pytest.mark.parametrize("task", TASKS)
 def test_both_simulators_give_the_same_inputs_and_rewards(monkeypatch, task, preset):
-    # They are known to differ while a motor is at its limit (see docs/simulators.md). test_sim.py checks the limits.
+    # They are known to differ while a motor is at its limit (see docs/simulators.md). test_sim.py
+    # checks the limits.
     monkeypatch.setattr(robot, "TORQUE_LIMIT", 100 * robot.TORQUE_LIMIT)
 
     def make_env():

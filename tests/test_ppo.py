@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.distributions import Normal, kl_divergence
 from torch.utils._python_dispatch import TorchDispatchMode
-from training import BATCH, SCRIPTS, assert_same_state, logged, parse, train
+from training import SCRIPTS, assert_same_state, logged, parse, train
 
 import oli_envs
 import ppo
@@ -176,7 +176,8 @@ def test_resuming_is_exact_and_the_export_is_the_policy(tmp_path, script, task, 
     train(
         script,
         None,
-        sizes=f"--resume {tmp_path / 'moved'} --device cpu --threads 1 --total-timesteps {8 * BATCH}",
+        f"--resume {tmp_path / 'moved'}",
+        iterations=8,
     )
     assert_same_state(tmp_path / "whole", tmp_path / "moved")
     assert logged(tmp_path / "whole", "losses/value_loss") == logged(
@@ -244,7 +245,8 @@ def test_the_paper_preset_has_table_6(script):
 def test_the_paper_preset_runs_with_the_papers_networks(
     tmp_path, script, task, actor, critic, task_flags
 ):
-    sizes = "--preset paper --num-envs 2 --num-steps 8 --update-epochs 1 --total-timesteps 16 --threads 1 --device cpu"
+    sizes = "--preset paper --num-envs 2 --num-steps 8 --update-epochs 1 --total-timesteps 16"
+    sizes += " --threads 1 --device cpu"
     agent = train(script, tmp_path, task_flags[task], sizes=sizes).agent
     for network, inputs, outputs in ((agent.actor, actor, 31), (agent.critic, critic, 1)):
         layers = [

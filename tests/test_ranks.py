@@ -16,12 +16,13 @@ import os, sys, torch, ppo_pvp as script
 out, kept, inputs = f"{sys.argv[1]}/rank{os.environ['RANK']}", [], []
 open(out + ".pid", "w").write(str(os.getpid()))
 for owner, name in ((script, "Agent"), (script, "PvP"), (script, "Muon")):
-    setattr(owner, name, lambda *a, make=getattr(owner, name), **k: kept.append(make(*a, **k)) or kept[-1])
+    setattr(owner, name, lambda *a, make=getattr(owner, name): kept.append(make(*a)) or kept[-1])
 update = script.Normalizer.update
 script.Normalizer.update = lambda self, x: (x.shape[1] == 3 and inputs.append(x)) or update(self, x)
 script.main(script.parse_args(script.Args, script.PRESETS, sys.argv[2:]))
 agent, optimizer, heads = (x.state_dict() for x in kept)
-torch.save(((agent, heads, optimizer["state"], [g["lr"] for g in optimizer["param_groups"]]), inputs), out + ".pt")
+rates = [group["lr"] for group in optimizer["param_groups"]]
+torch.save(((agent, heads, optimizer["state"], rates), inputs), out + ".pt")
 """
 
 

@@ -30,8 +30,8 @@ def seed():
 
 @pytest.fixture
 def make(sim_name):
-    return lambda worlds, physics_dt=0.01, substeps=2: make_sim(
-        sim_name, worlds, physics_dt, substeps, CPU
+    return lambda dynamics, physics_dt=0.01, substeps=2: make_sim(
+        sim_name, dynamics, physics_dt, substeps, CPU
     )
 
 
@@ -57,27 +57,28 @@ def run(sim, target, steps, start=None):
     return [sim.step(target) for _ in range(steps)][-1]
 
 
-def centre_of_mass_velocity(worlds, state):
+def centre_of_mass_velocity(dynamics, state):
     return np.array(
         [
             data.body("base_link").subtree_linvel
-            for data in PlainMujoco(worlds, 1, 1).forward(*state)
+            for data in PlainMujoco(dynamics, 1, 1).forward(*state)
         ]
     )
 
 
 def test_one_target_moves_only_the_named_joint(make):
-    worlds = nominal(31)
+    dynamics = nominal(31)
     start = at_rest(31, IN_THE_AIR)
     target = HOME + 0.15 * torch.eye(31)
-    qpos, _ = run(make(worlds), target, 50, start)
+    qpos, _ = run(make(dynamics), target, 50, start)
     assert_close(qpos[:, 7:], target, atol=0.01, rtol=0)
-    # Targets and angles could be in the same wrong order. The base's recoil tells which joint really moved.
-    expected, _ = run(PlainMujoco(worlds, 0.01, 2), target, 50, start)
+    # Targets and angles could be in the same wrong order. The base's recoil tells which joint
+    # really moved.
+    expected, _ = run(PlainMujoco(dynamics, 0.01, 2), target, 50, start)
     assert_close(qpos[:, :7], expected[:, :7], atol=2e-4, rtol=0)
 
 
-def test_velocities_are_of_the_origin_in_the_world_frame_and_of_the_spin_in_the_base_frame(make):
+def test_velocities_are_of_the_origin_in_the_world_frame_and_of_the_turning_in_the_base_frame(make):
     dt = 0.002
     (qpos, qvel) = at_rest(1, 2.0)
     before = Rotation.from_euler("xyz", [0.3, -0.5, 1.1])
@@ -96,50 +97,58 @@ def test_velocities_are_of_the_origin_in_the_world_frame_and_of_the_spin_in_the_
     assert turn.as_rotvec() / dt == pytest.approx(new_qvel[0, 3:6].numpy(), abs=1e-3)
 
 
-def test_each_world_has_its_own_masses(make):
-    """Flailing in the air cannot move the centre of mass, and where that is depends on every link's mass."""
-    worlds = nominal(4)._replace(mass=varied(4).mass)
+def test_each_robot_has_its_own_masses(make):
+    """Flailing in the air cannot move the centre of mass, and where that is depends on every link's
+    mass.
+    """
+    dynamics = nominal(4)._replace(mass=varied(4).mass)
     target = HOME + 0.3 * torch.randn(4, 31)
-    state = run(make(worlds, 0.002, 5), target, 8, at_rest(4, IN_THE_AIR))
+    state = run(make(dynamics, 0.002, 5), target, 8, at_rest(4, IN_THE_AIR))
     falling = [0, 0, -GRAVITY * 0.08]
-    assert np.abs(centre_of_mass_velocity(worlds, state) - falling).max() < 3e-3
+    assert np.abs(centre_of_mass_velocity(dynamics, state) - falling).max() < 3e-3
     assert np.abs(centre_of_mass_velocity(nominal(4), state) - falling).max() > 1e-2
 
 
-def test_each_world_has_its_own_gains(make):
-    """The head is too light to move the rest, so it answers a step as a mass on a damped spring does."""
-    worlds = varied(4)
+def test_each_robot_has_its_own_gains(make):
+    """The head is too light to move the rest, so it answers a step as a mass on a damped spring
+    does.
+    """
+    dynamics = varied(4)
     head = robot.JOINTS.index("head_yaw")
     target = HOME.repeat(4, 1)
     target[:, head] = 0.5
-    qpos, _ = run(make(worlds, 0.002, 5), target, 10, at_rest(4, IN_THE_AIR))
+    qpos, _ = run(make(dynamics, 0.002, 5), target, 10, at_rest(4, IN_THE_AIR))
     inertia = robot.ARMATURE[head] + robot.INERTIA[head + 1 : head + 3, 2].sum()
     for angle, kp, kd in zip(
-        qpos[:, 7 + head].tolist(), worlds.kp[:, head].tolist(), worlds.kd[:, head].tolist()
+        qpos[:, 7 + head].tolist(), dynamics.kp[:, head].tolist(), dynamics.kd[:, head].tolist()
     ):
         _, response = signal.step(([kp], [inertia, kd, kp]), T=[0, 0.1])
         assert angle == pytest.approx(0.5 * response[-1], abs=0.005)
 
 
-def test_each_world_has_its_own_friction(make):
-    """While the soles slide, the floor's impulse along it is the friction times its impulse upwards."""
-    worlds = nominal(3)._replace(friction=torch.tensor([0.1, 0.2, 0.4]))
+def test_each_robot_has_its_own_friction(make):
+    """While the soles slide, the floor's impulse along it is the friction times its impulse
+    upwards.
+    """
+    dynamics = nominal(3)._replace(friction=torch.tensor([0.1, 0.2, 0.4]))
     (qpos, qvel) = at_rest(3)
     qvel[:, 0] = 3.0
-    state = run(make(worlds, 0.002, 5), qpos[:, 7:], 10, (qpos, qvel))
-    forward, _, up = centre_of_mass_velocity(worlds, state).T
+    state = run(make(dynamics, 0.002, 5), qpos[:, 7:], 10, (qpos, qvel))
+    forward, _, up = centre_of_mass_velocity(dynamics, state).T
     assert (3.0 - forward) / (up + GRAVITY * 0.1) == pytest.approx(
-        worlds.friction.numpy(), rel=0.05
+        dynamics.friction.numpy(), rel=0.05
     )
 
 
 def test_torques_stop_at_their_limits(make):
-    """Without damping, which Newton integrates implicitly even at the limit (see docs/simulators.md)."""
-    worlds = nominal(2)._replace(kd=torch.zeros(2, 31))
+    """Without damping, which Newton integrates implicitly even at the limit (see
+    docs/simulators.md).
+    """
+    dynamics = nominal(2)._replace(kd=torch.zeros(2, 31))
     start = at_rest(2, IN_THE_AIR)
-    _, qvel = run(make(worlds, 0.002, 1), HOME + torch.tensor([[10.0], [-10.0]]), 1, start)
+    _, qvel = run(make(dynamics, 0.002, 1), HOME + torch.tensor([[10.0], [-10.0]]), 1, start)
     for data, change, sign in zip(
-        PlainMujoco(worlds, 1, 1).forward(*start), qvel.double().numpy(), (1, -1)
+        PlainMujoco(dynamics, 1, 1).forward(*start), qvel.double().numpy(), (1, -1)
     ):
         data.qacc = change / 0.002
         mujoco.mj_inverse(data.model, data)
@@ -155,7 +164,9 @@ def test_joints_stop_at_their_limits(make):
 
 
 def test_there_is_room_for_every_contact(make, capfd):
-    """With all soles buried and all joints past their stops, a full buffer would make equal worlds differ."""
+    """With all soles buried and all joints past their stops, a full buffer would make equal robots
+    differ.
+    """
     qpos, qvel = at_rest(3, -2.0)
     qpos[:, 7:] = torch.tensor(robot.UPPER + 0.01)
     _, qvel = run(make(nominal(3)), qpos[:, 7:], 1, (qpos, qvel))
@@ -163,7 +174,7 @@ def test_there_is_room_for_every_contact(make, capfd):
     assert "overflow" not in "".join(capfd.readouterr())
 
 
-def test_a_reset_forgets_one_world_and_leaves_the_others_exactly(make):
+def test_a_reset_forgets_one_robot_and_leaves_the_others_exactly(make):
     sim = make(varied(3))
     start = at_rest(3)
     target = HOME + 0.1 * torch.randn(3, 31)
@@ -179,7 +190,7 @@ def test_a_reset_forgets_one_world_and_leaves_the_others_exactly(make):
         assert torch.equal(x, fresh.where(mask[:, None], undisturbed))
 
 
-def test_a_push_adds_its_velocity_to_one_world(make):
+def test_a_push_adds_its_velocity_to_one_robot(make):
     sim = make(nominal(2))
     target = (HOME + 0.2 * torch.randn(31)).repeat(2, 1)
     qpos, qvel = run(sim, target, 3, at_rest(2, IN_THE_AIR))
@@ -192,7 +203,7 @@ def test_a_push_adds_its_velocity_to_one_world(make):
 
 
 @pytest.mark.parametrize("poison", [torch.nan, 1e20])
-def test_a_diverged_world_harms_no_other_and_is_healed(make, poison, capfd, tmp_path, monkeypatch):
+def test_a_diverged_robot_harms_no_other_and_is_healed(make, poison, capfd, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sim = make(varied(3))
     (qpos, qvel) = at_rest(3)
@@ -212,15 +223,15 @@ def test_a_diverged_world_harms_no_other_and_is_healed(make, poison, capfd, tmp_
 
 @pytest.mark.parametrize(("physics_dt", "substeps"), [(0.01, 2), (0.002, 5)])
 def test_a_landing_agrees_with_plain_mujoco(make, physics_dt, substeps):
-    worlds = varied(8)
+    dynamics = varied(8)
     (qpos, qvel) = at_rest(8, 0.92)
     target = HOME + 0.1 * torch.randn(8, 31)
     tilt = Rotation.from_euler("xyz", torch.randn(8, 3).numpy() * [0.03, 0.03, 2.0])
     qpos[:, 3:7] = torch.tensor(tilt.as_quat(scalar_first=True))
     qvel = 0.2 * torch.randn(8, 37)
     steps = round(0.3 / (physics_dt * substeps))
-    state = run(make(worlds, physics_dt, substeps), target, steps, (qpos, qvel))
-    expected = run(PlainMujoco(worlds, physics_dt, substeps), target, steps, (qpos, qvel))
+    state = run(make(dynamics, physics_dt, substeps), target, steps, (qpos, qvel))
+    expected = run(PlainMujoco(dynamics, physics_dt, substeps), target, steps, (qpos, qvel))
     print(
         "The largest differences in qpos and qvel:",
         *(f"{(x - y).abs().max():.0e}" for x, y in zip(state, expected)),

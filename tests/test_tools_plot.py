@@ -10,7 +10,9 @@ from oli_tools import curves
 
 
 def log(folder, values, first_step=1, method="ppo", info=None, **flags):
-    """Logs "score" every 10 steps and 30 s, as a script does: what it logged before from that step on is void."""
+    """Logs "score" every 10 steps and 30 s, as a script does: what it logged before from that step
+    on is void.
+    """
     with SummaryWriter(folder, purge_step=10 * (first_step - 1) + 1) as writer:
         for i, value in enumerate(values, start=first_step):
             writer.add_scalar("score", value, 10 * i)
