@@ -90,7 +90,6 @@ PENALTIES: Terms = {
 }
 JOINT_STATE = ("joint_position", "joint_velocity", "last_action")
 COMMAND_RANGE = np.array([(-0.5, -0.3, -1.0), (1.0, 0.3, 1.0)])  # vx, vy and yaw rate: least, most
-COMMAND_SECONDS = 10
 
 
 class Velocity(Env):
@@ -145,10 +144,10 @@ class Velocity(Env):
     def draw_command(self) -> Tensor:
         least, most = self.command_range
         command = least.lerp(most, self.uniform(0, 1, 3))
-        return command * (self.uniform(0, 1, 1) > 0.1)  # one in ten says to stand
+        return command * (self.uniform(0, 1, 1) > self.args.standing_share)
 
     def update_command(self) -> None:
-        due = self.steps % (COMMAND_SECONDS * self.args.control_rate) == 0
+        due = self.steps % round(self.args.command_seconds * self.args.control_rate) == 0
         self.command = choose(due, self.draw_command(), self.command)
 
     def start_episodes(self, mask: Tensor) -> tuple[Tensor, Tensor]:

@@ -40,7 +40,7 @@ class Args:
     """passes over each rollout"""
     num_minibatches: Positive[int] = 6
     """gradient steps per pass"""
-    optimizer: Literal["muon", "adam"] = "adam"
+    optimizer: Literal["muon", "adam"] = "muon"
     """of the hidden layers' matrices; Adam has all else"""
     learning_rate: Positive[float] = 1e-3
     """the first learning rate, which then adapts"""
@@ -50,7 +50,7 @@ class Args:
     """how often it does so"""
     gamma: Fraction[float] = 0.97
     """the discount per step"""
-    gae_lambda: Fraction[float] = 0.9
+    gae_lambda: Fraction[float] = 0.85
     """the λ of generalised advantage estimation"""
     clip_coef: Positive[float] = 0.2
     """PPO's ε"""
@@ -66,7 +66,7 @@ class Args:
     """the first standard deviation of the actions"""
     encoder: Positive[tuple[int, ...]] = (128, 64)
     """the widths of each encoder's layers; the last is the latent's"""
-    layer_norm: bool = False
+    layer_norm: bool = True
     """normalise each hidden layer"""
     normalize_inputs: bool = True
     """standardise the observations by their running statistics"""
@@ -89,8 +89,8 @@ class Args:
 # fmt: off
 PRESETS: dict[str, dict[str, Any]] = {
     "default": dict(total_timesteps=10_000_000),
-    "mimic": dict(num_envs=512, num_minibatches=8, gamma=0.98, ent_coef=0.001, init_std=0.8,
-                  encoder=(256, 64)),
+    "mimic": dict(num_envs=512, num_minibatches=8, gamma=0.98, gae_lambda=0.9, ent_coef=0.001,
+                  init_std=0.8, encoder=(256, 64)),
     "paper": dict(total_timesteps=30_000 * 4096 * 32, keep_every=500, num_envs=4096, num_steps=32,
                   update_epochs=5, num_minibatches=4, optimizer="adam", target_kl=0.01,
                   adapt_each="minibatch", gamma=0.99, gae_lambda=0.95, value_clip=0.2,

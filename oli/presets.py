@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from oli import robot
 from oli.settings import Settings
 
-LEGS_ONLY = dict.fromkeys(robot.PARTS, 0.0) | {"hip": 3.0, "knee": 3.0, "ankle": 3.0}
+UPPER_BODY = ("waist", "head", "shoulder", "elbow", "wrist")
 
 QUICK: dict[str, dict[str, Any]] = {
     "velocity": {
         "control_rate": 50,
         "physics_dt": 0.01,
+        "command_seconds": 5.0,
+        "standing_share": 0.2,
         "min_height": 0.65,
         "max_tilt": 0.7,
         "noise": 0.25,
@@ -34,23 +35,38 @@ QUICK: dict[str, dict[str, Any]] = {
             "mean_yaw_rate": 2.5,
             "drift": -3.5,
             "alive": 1.5,
-            "gait": 6.0,
+            "stepping": 6.0,
+            "high_feet": -10.0,
+            "pose": -2.0,
+            "standing": 6.0,
+            "standing_velocity": -0.2,
+            "standing_pose": -1.0,
             "foot_slide": -0.3,
             "narrow_stance": -30.0,
             "tilt": -3.0,
         },
         "curriculum": {
-            "mean_yaw_rate": 25.0,
-            "mean_velocity": 35.0,
-            "drift": 55.0,
-            "action_smoothness": 520.0,
+            "mean_yaw_rate": 15.0,
+            "mean_velocity": 20.0,
+            "drift": 40.0,
+            "standing": 80.0,
+            "standing_velocity": 100.0,
+            "standing_pose": 100.0,
+            "action_smoothness": 200.0,
         },
         "fall_cost": 1.0,
-        "history": (0, 2),
-        "critic": ("height", "mean_error", "drift", "feet", "clearance", "clock", "earlier_action"),
+        "critic": ("height", "mean_error", "drift", "feet", "clearance", "swing", "earlier_action"),
         "privileged": ("velocity",),
-        "action_gain": LEGS_ONLY,
-        "clock": True,
+        "action_gain": {
+            "hip": 2.0,
+            "knee": 2.5,
+            "ankle": 3.0,
+            "waist": 0.3,
+            "head": 0.1,
+            "shoulder": 0.5,
+            "elbow": 0.2,
+            "wrist": 0.1,
+        },
     },
     "mimic": {
         "control_rate": 50,
@@ -122,9 +138,15 @@ QUICK: dict[str, dict[str, Any]] = {
 
 
 def changes(given: Settings, paper: Settings) -> dict[str, Any]:
-    """The defaults that differ from the paper's, for the task and the preset that were given."""
+    """The defaults that differ from the paper's, for the flags that were given."""
     settings = dict(QUICK[given.task]) if given.preset == "quick" else {}
     settings["rewards"] = paper.rewards | settings.get("rewards", {})
+    if given.legs_only:
+        gain = settings.get("action_gain", paper.action_gain)
+        settings["action_gain"] = gain | dict.fromkeys(UPPER_BODY, 0.0)
+    if given.clock and given.task == "velocity":  # it sets the beat, in place of the feet
+        settings["rewards"] |= {"gait": settings["rewards"].get("stepping", 0.0), "stepping": 0.0}
+        settings["critic"] = (*settings.get("critic", paper.critic), "clock")
     delay = settings.get("delay", paper.delay)
     settings["delay"] = delay[0], min(delay[1], 1 / given.control_rate)
     return settings

@@ -2,6 +2,7 @@
 
 import torch
 
+from oli import gait
 from oli.features import CLOCK
 from oli.observations import (
     PER_FOOT,
@@ -33,7 +34,10 @@ OBSERVATIONS = {
     ),
     "delay": Observation(lambda env: env.delay, SCALAR),  # in control steps
 }
-VELOCITY_OBSERVATIONS = OBSERVATIONS | {"clock": CLOCK}
+VELOCITY_OBSERVATIONS = OBSERVATIONS | {
+    "clock": CLOCK,
+    "swing": Observation(gait.swing, [-1, 2, -3, 4]),
+}
 MIMIC_OBSERVATIONS = OBSERVATIONS | {
     "joint_error": Observation(lambda env: env.state.q - env.goal.q, PER_JOINT),
     "feet_error": Observation(

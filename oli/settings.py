@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import tyro
 
 from oli import InputError, robot
-from oli.limits import Finite, Limit, NonNegative, Positive, as_typed, check_names
+from oli.limits import Finite, Fraction, Limit, NonNegative, Positive, as_typed, check_names
 from oli.motions import Clip, load_motions
 
 Range = tuple[float, float]
@@ -71,6 +71,10 @@ class Settings(Motions, Kind):
     """the longest physics step, in seconds"""
     episode_seconds: Positive[float] = 20.0
     """after which an episode times out"""
+    command_seconds: Annotated[float, Limit(0.1, 3600)] = 10.0
+    """walking: the time between two commands"""
+    standing_share: Fraction[float] = 0.1
+    """walking: the share of the commands that say to stand"""
     min_height: NonNegative[float] = 0.4
     """walking: a base that is lower, in m, has fallen"""
     max_tilt: Annotated[float, Limit(0.01, 3.14)] = 1.3
@@ -115,6 +119,8 @@ class Settings(Motions, Kind):
     """mimic: the action corrects the reference's pose, and not the default pose"""
     clock: bool = False
     """walking: give the policy a gait clock, hidden in the wrists' last action"""
+    legs_only: bool = False
+    """walking: the default of --action-gain is 0 for all but the legs"""
 
     def check(self) -> None:
         """What no single flag's limit says."""
@@ -129,7 +135,8 @@ class Settings(Motions, Kind):
         for name in (*vars(Motions()), "residual", "adaptive_sampling"):
             if self.task != "mimic" and getattr(self, name) != getattr(Settings, name):
                 refuse(name, "this is for imitation; add --task mimic")
-        for name in ("clock", "min_height", "max_tilt"):
+        walking = "clock", "legs_only", "command_seconds", "standing_share"
+        for name in (*walking, "min_height", "max_tilt"):
             if self.task != "velocity" and getattr(self, name) != getattr(Settings, name):
                 refuse(name, "this is for walking; leave out --task mimic")
         if robot.CONTROLLER_RATE % self.control_rate:

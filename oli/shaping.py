@@ -5,31 +5,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from oli import gait
 from oli.rewards import Terms, kernel, squared
 
-MEMORY = {"mean_error": (3,), "drift": (3,)}  # what `remember` keeps of each episode, and its shape
+MEMORY = gait.MEMORY | {"mean_error": (3,), "drift": (3,)}  # what `remember` keeps, and its shape
 
 
 def remember(env: Any) -> None:
     """After each step. Exploration noise and the gait's sway swamp an instant's velocity error."""
     env.mean_error = env.mean_error.lerp(env.velocity_error, env.dt / 0.1)
     env.drift = env.drift.lerp(env.mean_error, env.dt / 0.5)
+    if env.args.task == "velocity":
+        gait.remember(env)
 
 
 def foot_slide(env: Any) -> Tensor:
     moved = (env.state.world_feet - env.previous.world_feet)[..., :2].norm(dim=2)
     return (moved * env.state.contact).sum(1) / env.dt
-
-
-def gait(env: Any) -> Tensor:
-    """With --clock, whose sine says which foot should be up.
-
-    3 cm earn the whole reward, but only towards mid-swing, so a jerk gains nothing over a step.
-    """
-    beat = env.interface.clock(env.last_action)[:, 1]
-    left_lift = (env.state.clearance[:, 0] - env.state.clearance[:, 1]) / 0.03
-    stepping = (left_lift * beat.sign()).minimum(1.5 * beat.abs()).clamp(-1, 1)
-    return stepping * env.command.any(1)
 
 
 def footfall(env: Any) -> Tensor:
@@ -52,7 +44,7 @@ VELOCITY_REWARDS: Terms = REWARDS | {
     "mean_velocity": lambda env: kernel(env.mean_error[:, :2], 0.4),
     "mean_yaw_rate": lambda env: kernel(env.mean_error[:, 2], 0.5),
     "drift": lambda env: env.drift.abs().sum(1),
-    "gait": gait,
+    **gait.REWARDS,
     # The simulated legs pass through each other, and the real ones do not
     "narrow_stance": lambda env: (0.08 - env.kinematics.gap(env.state.foot_poses)).relu(),
     "tilt": lambda env: squared(env.state.up[:, :2]),

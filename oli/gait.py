@@ -1,0 +1,79 @@
+"""Reward shaping for a gait: step when told to move, stand when told to stop, swing the arms."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oli import robot
+from oli.rewards import Terms
+
+MEMORY = {"swing_side": (), "swing_time": ()}  # the foot that is up (left is 1), and for how long
+SWING_SECONDS = 0.36
+LEGS = slice(0, 12)
+POSE = robot.HOME + robot.per_joint({"left_shoulder_roll": 0.15, "right_shoulder_roll": -0.15})
+POSE_WEIGHT = robot.per_joint({"hip_pitch": 0, "knee": 0, "ankle": 0, "waist": 2}, default=1.0)
+ARM_SWING = robot.per_joint({"left_shoulder_pitch": -0.4, "right_shoulder_pitch": 0.4})
+
+
+def remember(env: Any) -> None:
+    """After each step. A swing lasts until the other foot is 1 cm higher."""
+    env.moving = env.command.any(1)
+    env.lift = env.state.clearance[:, 0] - env.state.clearance[:, 1]
+    side = torch.where(env.lift.abs() > 0.01, env.lift.sign(), env.swing_side) * env.moving
+    env.swing_time = (env.swing_time + env.dt) * (side * env.swing_side > 0)
+    env.swing_side = side
+
+
+def swing(env: Any) -> Tensor:
+    """What the critic needs to foresee these rewards."""
+    time = env.swing_time.clamp(max=0.7)
+    return torch.stack([env.swing_side, time, env.swing_side * time, env.command.any(1)], dim=1)
+
+
+def stepping(env: Any) -> Tensor:
+    """4 cm earn the whole reward, but only towards mid-swing, so a jerk gains nothing over a step.
+
+    A foot that stays up earns nothing, so the feet take turns.
+    """
+    phase = ((env.swing_time + env.dt) / SWING_SECONDS).clamp(max=1)
+    due = (1.5 * torch.sin(torch.pi * phase)).clamp(0, 1)
+    return (env.lift.abs() / 0.04).minimum(due) * env.moving
+
+
+def gait(env: Any) -> Tensor:
+    """With --clock, whose sine says which foot should be up, this takes the place of `stepping`."""
+    beat = env.interface.clock(env.last_action)[:, 1]
+    on_beat = (env.lift / 0.03 * beat.sign()).minimum(1.5 * beat.abs())
+    return on_beat.clamp(-1, 1) * env.moving
+
+
+@cache
+def pose_tables(device: torch.device) -> Tensor:
+    return torch.tensor(np.array([POSE, POSE_WEIGHT, ARM_SWING]), device=device).float()
+
+
+def pose(env: Any) -> Tensor:
+    """The trunk is straight. Each arm is clear of its thigh, and swings against it."""
+    rest, weight, arm_swing = pose_tables(env.device)
+    q = env.state.q
+    stride = q[:, :1] - q[:, 6:7]  # the left hip's pitch, less the right's
+    return (q - rest - arm_swing * stride).square() @ weight
+
+
+def legs_at_rest(env: Any, x: Tensor) -> Tensor:
+    return x[:, LEGS].abs().sum(1) * ~env.moving
+
+
+REWARDS: Terms = {
+    "stepping": stepping,
+    "gait": gait,
+    "high_feet": lambda env: (env.state.clearance - 0.08).relu().sum(1),
+    "pose": pose,
+    # At a command of zero
+    "standing": lambda env: (1 - env.lift.abs() / 0.03).clamp(min=-1) * ~env.moving,
+    "standing_velocity": lambda env: legs_at_rest(env, env.state.qd),
+    "standing_pose": lambda env: legs_at_rest(env, env.state.q - env.motors.home),
+}
