@@ -1,35 +1,24 @@
-"""rsl_rl's PPO on our environment, through its own runner: the peer that the benchmarks compare with.
+"""rsl_rl's PPO on our environment, through its own runner: the peer in the benchmarks.
 
-    python -m benchmarks.peer --max-minutes M --run-dir DIR [--seed N]
-
-trains it to walk with its stock settings, and leaves a policy that `oli` reads.
+It takes the flags of ppo.py, and gives rsl_rl each one that rsl_rl has a setting for, our networks
+and mirroring too. It has none for Muon, for scaling the rewards, or for --adapt-each.
 """
 
 import contextlib
 import io
-import json
-import sys
-import time
-from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
-import ppo  # isort: skip  (before torch, since it sets up torch's threads)
 import torch
 from rsl_rl.runners import OnPolicyRunner
 from tensordict import TensorDict
-from torch import Tensor
+from torch import Tensor, nn
 
-from oli_envs import Task, make_env
-
-# Isaac Lab's settings for a humanoid (G1RoughPPORunnerCfg, in 3.0.0), under the names of our flags.
-STOCK = "--num-envs 4096 --num-steps 24 --update-epochs 5 --num-minibatches 4 --learning-rate 1e-3 --target-kl 0.01"
-STOCK += " --gamma 0.99 --gae-lambda 0.95 --ent-coef 0.008 --max-grad-norm 1 --init-std 1 --encoder 512 256 128"
-STOCK += " --no-normalize-inputs --no-mirror"
+from oli_envs import Run, make_env, one_line_errors, parse_args
+from ppo import PRESETS, Args, Network
 
 
 class VecEnv:
-    def __init__(self, env: Task) -> None:
+    def __init__(self, env: Any) -> None:
         self.env = env
         self.num_envs = env.num_envs
         self.num_actions = env.num_actions
@@ -37,50 +26,50 @@ class VecEnv:
         self.cfg = {"task": type(env).__name__}
 
     def pack(self, obs: dict[str, Tensor]) -> TensorDict:
-        return TensorDict(
-            {name: obs[name] for name in ("actor", "critic")}, batch_size=[self.num_envs]
-        )
+        return TensorDict({"actor": obs["actor"], "critic": obs["critic"]}, [self.num_envs])
 
     def get_observations(self) -> TensorDict:
         return self.pack(self.env.observe())
 
     def step(self, action: Tensor) -> tuple[TensorDict, Tensor, Tensor, dict[str, Tensor]]:
-        obs, step = self.env.step(action)
-        fell = step["terminated"] > 0
-        out_of_time = step["truncated"] > 0
-        return (
-            self.pack(obs),
-            step["reward"],
-            fell | out_of_time,
-            {"time_outs": out_of_time & ~fell},
-        )
+        obs, reward, terminated, truncated, _ = self.env.step(action)
+        done = terminated + truncated > 0
+        return self.pack(obs), reward, done, {"time_outs": truncated > terminated}
 
 
-class OurNetwork(ppo.Network):
-    def __init__(self, inputs: int, outputs: int, widths: tuple[int, ...]) -> None:
-        super().__init__(inputs, widths, outputs)
-
-    def forward(self, x: Tensor) -> Any:
-        return super().forward(x)[0]
+class WholeNetwork(Network):
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.encoder(x))
 
 
-def mirror(
-    env: VecEnv, obs: Any, actions: Tensor | None
-) -> tuple[TensorDict | None, Tensor | None]:
+class Policy(nn.Module):
+    """rsl_rl's actor, in the form that a run's folder exports."""
+
+    def __init__(self, actor: Any) -> None:
+        super().__init__()
+        self.network = nn.Sequential(actor.obs_normalizer, actor.mlp)
+
+    def forward(self, obs: dict[str, Tensor]) -> Tensor:
+        return self.network(obs["actor"])
+
+
+def mirror(env: VecEnv, obs: Any, actions: Tensor | None) -> tuple[Any, Tensor | None]:
     if obs is not None:
         both = {name: torch.cat([x, env.env.mirror(name, x)]) for name, x in obs.items()}
-        obs = TensorDict(both, batch_size=[2 * len(obs)])
-    return obs, None if actions is None else torch.cat([actions, env.env.mirror("action", actions)])
+        obs = TensorDict(both, [2 * len(obs)])
+    if actions is not None:
+        actions = torch.cat([actions, env.env.mirror("action", actions)])
+    return obs, actions
 
 
-def make_runner(env: Task, args: ppo.Args, our_networks: bool) -> OnPolicyRunner:
-    """rsl_rl with the settings of `args`, where any precision but bf16 is its default."""
-    torch.backends.cuda.matmul.allow_tf32 = True  # as in Isaac Lab's training script
-    model: dict[str, Any] = {"class_name": "MLPModel", "obs_normalization": args.normalize_inputs}
-    model |= (
-        {"network_cfg": {"class_name": OurNetwork, "widths": args.encoder}} if our_networks else {}
-    )
-    model |= {"hidden_dims": args.encoder}
+def configuration(args: Args, precision: str) -> dict[str, Any]:
+    critic = {
+        "class_name": "MLPModel",
+        "obs_normalization": args.normalize_inputs,
+        "network_cfg": {"class_name": WholeNetwork, "args": args},
+    }
+    gaussian = {"class_name": "GaussianDistribution", "init_std": args.init_std}
+    symmetry = {"data_augmentation_func": mirror, "use_data_augmentation": True}
     algorithm = {
         "class_name": "PPO",
         "num_learning_epochs": args.update_epochs,
@@ -89,43 +78,37 @@ def make_runner(env: Task, args: ppo.Args, our_networks: bool) -> OnPolicyRunner
         "desired_kl": args.target_kl,
         "gamma": args.gamma,
         "lam": args.gae_lambda,
+        "clip_param": args.clip_coef,
+        "use_clipped_value_loss": args.value_clip == args.clip_coef,
+        "value_loss_coef": args.vf_coef,
         "entropy_coef": args.ent_coef,
         "max_grad_norm": args.max_grad_norm,
-        "use_mixed_precision": args.precision == "bf16",
-        "symmetry_cfg": {"data_augmentation_func": mirror, "use_data_augmentation": True}
-        if args.mirror
-        else None,
+        "use_mixed_precision": precision == "bf16",
+        "symmetry_cfg": symmetry if args.mirror else None,
     }
-    config = {
+    return {
         "num_steps_per_env": args.num_steps,
         "save_interval": 50,
         "obs_groups": {"actor": ["actor"], "critic": ["critic"]},
-        "actor": model
-        | {"distribution_cfg": {"class_name": "GaussianDistribution", "init_std": args.init_std}},
-        "critic": model,
+        "actor": critic | {"distribution_cfg": gaussian},
+        "critic": critic,
         "algorithm": algorithm,
     }
+
+
+def main(args: Args) -> None:
+    run = Run(args, __file__)
+    torch.backends.cuda.matmul.allow_tf32 = True  # as in Isaac Lab's training script
+    torch.manual_seed(args.run.seed)
+    env = make_env(args.env, args.num_envs, run.device)
     with contextlib.redirect_stdout(io.StringIO()):
-        return OnPolicyRunner(VecEnv(env), config, device=str(env.learner_device))
-
-
-def main() -> None:
-    args = ppo.parse_args([*STOCK.split(), *sys.argv[1:]])
-    torch.manual_seed(args.seed)
-    env = make_env("velocity", "quick", "mujoco", args.num_envs, torch.device("cpu"))
-    folder = Path(str(args.run_dir))
-    env.ramp_seconds *= (
-        ppo.Args.num_envs / args.num_envs
-    )  # its rewards then grow over as many samples as ours do
-    runner = make_runner(env, args, our_networks=False)
-    folder.mkdir(parents=True)
-    info = {"format": ppo.FORMAT, "method": "rsl_rl", "args": asdict(args), **env.describe()}
-    (folder / "args.json").write_text(json.dumps(info))
-    while time.monotonic() - ppo.START < 60 * (args.max_minutes or 0):
+        runner = OnPolicyRunner(VecEnv(env), configuration(args, run.precision), None, run.device)
+    run.start(env, {"agent": Policy(runner.alg.actor)})
+    while not run.is_finished:
         runner.learn(1)
-        env.export(runner.alg.actor.mlp, policy := io.BytesIO())
-        ppo.write_atomically(folder / "policy.onnx", policy.getvalue())
+        run.end_iteration()
 
 
 if __name__ == "__main__":
-    main()
+    with one_line_errors():
+        main(parse_args(Args, PRESETS))

@@ -1,34 +1,26 @@
-"""Every table of docs/performance.md. It takes about 100 minutes, and the machine should do nothing else.
+"""The timings of docs/performance.md, in about 40 minutes. The machine should do nothing else."""
 
-python benchmarks/speed.py [--model HU_D04_01.xml] [--parts ...]
-"""
-
-import contextlib
-import os
+import itertools
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
-from unittest import mock
 
-import ppo  # isort: skip  (before torch, since it sets up torch's threads)
-import torch
+import numpy as np
 import tyro
-from score import evaluate
 
-import scaling
 import throughput
 import time_to_walk
-from oli_envs import InputError, make_env
-from oli_tools.evaluate import check_model, table
+from oli.flags import one_line_errors
+from oli.motions import load_motions
+from trainers import ROOT, print_heading, print_row, python
 
-Part = Literal["start", "limits", "throughput", "walk", "peer", "imitate", "long", "scaling"]
-HARDSHIPS = ["--push 0.5", "--payload 5", "--friction 0.5", "--delay-ms 15"]
+Part = Literal["throughput", "scaling", "commands", "walk"]
+SCRIPTS = ("ppo", "pvp", "simsiam", "spr", "vae")
+NUM_ENVS = (32, 4096)
+NUM_CLIPS = (1, 200)
 
 
 @dataclass
@@ -37,135 +29,78 @@ class Options:
     """which tables to make"""
     model: Path | None = None
     """LimX's HU_D04_01.xml, to judge policies on; without it, training's model"""
-    motions: str = "cmu"
-    """the clips for imitation"""
+    keep: Path | None = None
+    """a new folder for the runs of the part `walk`"""
 
 
-def seconds_until(text: bytes, *flags: str) -> float:
-    """From the start of ppo_pvp.py until it has printed `text`."""
+def scaling() -> None:
+    """Rollouts have 6 steps, the least that SPR takes, to keep the largest affordable."""
+    print_heading("µs a step", *SCRIPTS)
+    for task, num_envs in itertools.product(("velocity", "mimic"), NUM_ENVS):
+        flags = ["--task", task, "--num-envs", str(num_envs), "--num-steps", "6"]
+        iterations = max(1, 256 // num_envs)
+        speeds = [throughput.steps_a_second(script, iterations, flags) for script in SCRIPTS]
+        print_row(f"{task}, {num_envs} environments", *(f"{1e6 / x:.0f}" for x in speeds))
+
+
+def seconds(*arguments: object) -> float:
     start = time.monotonic()
-    printed = b""
-    command = [sys.executable, "-m", "ppo_pvp", *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
-        assert process.stdout
-        while text not in printed and (byte := process.stdout.read(1)):
-            printed += byte
-        process.kill()
-    assert text in printed, printed
+    python(arguments)
     return time.monotonic() - start
 
 
-def start() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        usage = statistics.median(seconds_until(b"--mirror", "--help") for _ in range(3))
-        progress = statistics.median(
-            seconds_until(b"steps/s", "--run-dir", f"{folder}/{i}") for i in range(3)
-        )
-    print(f"--help: {usage:.2f} s. The first line of progress: {progress:.1f} s.")
+def write_clips(folder: Path, count: int) -> None:
+    """The synthetic clips as CSV, each copy starting a frame later."""
+    clips = load_motions(None)
+    folder.mkdir()
+    for i, clip in zip(range(count), itertools.cycle(clips)):
+        xyzw = clip.qpos[i // len(clips) :, [0, 1, 2, 4, 5, 6, 3, *range(7, 38)]]
+        np.savetxt(folder / f"{i}.csv", xyzw, delimiter=",")
 
 
-def limits() -> None:
-    """What a step of quick walking would cost if the learner only multiplied matrices, at the processor's best rate."""
-    args = ppo.Args()
-    env = make_env(args.task, args.preset, args.sim, 2, torch.device("cpu"))
-    agent = ppo.Agent(
-        {name: x.shape[1] for name, x in env.observe().items()}, env.num_actions, args
-    )
-    actor, critic = (
-        sum(p.numel() for p in net.parameters() if p.ndim == 2)
-        for net in (agent.actor, agent.critic)
-    )
-    passes = 3 * args.update_epochs * (1 + args.mirror)  # a backward pass costs two forward ones
-    operations = 2 * (actor + 2 * critic + passes * (actor + critic))
-    for dtype in [torch.float32] + [torch.bfloat16] * throughput.CPU_HAS_BF16:
-        x = torch.randn(2048, 2048, dtype=dtype)
-        spans = []
-        for _ in range(5):
-            begun = time.perf_counter()
-            x.mm(x)
-            spans.append(time.perf_counter() - begun)
-        rate = 2 * len(x) ** 3 / min(spans)
-        print(
-            f"{dtype}: {rate / 1e9:.0f} GFLOP/s, so {1e6 * operations / rate:.1f} µs for a step's {operations:,}."
-        )
+def time_commands(folder: Path) -> dict[str, float]:
+    oli = "-m", "oli_tools.cli"
+    clips = folder / "clips"
+    run = folder / "run"
+    mimic = ROOT / "ppo_pvp.py", "--task", "mimic", "--motions", clips
+    commands = {
+        "retarget, from CSV": (*oli, "retarget", folder / "csv", "--motion-fps=50", "--out", clips),
+        "5 iterations of imitation": (*mimic, "--total-timesteps", 61440, "--run-dir", run),
+        "eval, of 2 s a clip": (*oli, "eval", run, "--seconds", 2),
+        "export": (*oli, "export", run, folder / "export"),
+        "play, a 2 s video": (*oli, "play", run, "--video", folder / "run.mp4", "--seconds", 2),
+        "plot": (*oli, "plot", run, "--out", folder / "run.png"),
+        "compare": (*oli, "compare", run, "--out", folder / "run.png"),
+    }
+    return {name: seconds(*command) for name, command in commands.items()}
 
 
-def hardships(run: Path, model: Path | None) -> None:
-    print(
-        "| Conditions | Falls | Velocity error, m/s | Yaw rate error, rad/s | Targets, rad/s² |\n"
-        + "|---" * 5
-        + "|"
-    )
-    for flags in "", *HARDSHIPS, " ".join(HARDSHIPS):
-        report = evaluate(run, model, *flags.split())
-        means = (
-            report["mean"].get(x, torch.nan)
-            for x in ("velocity_error", "yaw_rate_error", "target_acceleration")
-        )
-        print(
-            "| {} | {} | {:.3f} | {:.3f} | {:.0f} |".format(
-                flags or "none", report["falls"], *means
-            ),
-            flush=True,
-        )
-
-
-@contextlib.contextmanager
-def trained(*flags: str) -> Iterator[Path]:
-    """A run of ppo_pvp.py on one thread."""
-    with tempfile.TemporaryDirectory() as run:
-        subprocess.run(
-            [sys.executable, "-m", "ppo_pvp", *flags, "--threads", "1", "--run-dir", run],
-            check=True,
-        )
-        yield Path(run)
+def commands() -> None:
+    """Whole commands, with their imports."""
+    usage = statistics.median(seconds(ROOT / "ppo_pvp.py", "--help") for _ in range(3))
+    print(f"\n--help: {usage:.1f} s")
+    columns = []
+    for count in NUM_CLIPS:
+        with tempfile.TemporaryDirectory() as folder:
+            write_clips(Path(folder, "csv"), count)
+            columns.append(time_commands(Path(folder)))
+    print_heading("Seconds, with this many clips", *NUM_CLIPS)
+    for name in columns[0]:
+        print_row(name, *(f"{column[name]:.1f}" for column in columns))
 
 
 def main(options: Options) -> None:
-    def walk(script: str, seconds: float) -> None:
-        time_to_walk.table(
-            time_to_walk.Options((script,), seconds=seconds, model=options.model), []
-        )
-
-    def peer() -> None:
-        with mock.patch.dict(os.environ, GOMP_SPINCOUNT=throughput.PEER_SPIN):
-            walk("benchmarks.peer", 600)
-
-    def long() -> None:
-        with trained("--total-timesteps", "17400000") as run:
-            hardships(run, options.model)
-
-    def imitate() -> None:
-        with trained(
-            "--task",
-            "mimic",
-            "--srl-interval",
-            "50",
-            "--motions",
-            options.motions,
-            "--max-minutes",
-            "8",
-        ) as run:
-            print(table(evaluate(run, options.model)))
-
+    walk = time_to_walk.Options(model=options.model, keep=options.keep)
     parts = {
-        "start": start,
-        "limits": limits,
         "throughput": lambda: throughput.table(throughput.Options(), []),
-        "walk": lambda: walk("ppo_pvp", 90),
-        "peer": peer,
-        "imitate": imitate,
-        "long": long,
-        "scaling": scaling.main,
+        "scaling": scaling,
+        "commands": commands,
+        "walk": lambda: time_to_walk.table(walk, []),
     }
-    check_model(options.model)
     for part in options.parts:
-        print(f"\n## {part}\n", flush=True)
         parts[part]()
 
 
 if __name__ == "__main__":
-    try:
+    with one_line_errors():
         main(tyro.cli(Options, description=__doc__))
-    except InputError as error:
-        sys.exit(f"error: {error}")
