@@ -144,6 +144,7 @@ class Velocity(Env):
     def draw_command(self) -> Tensor:
         least, most = self.command_range
         command = least.lerp(most, self.uniform(0, 1, 3))
+        command = command * (self.uniform(0, 1, 3) >= self.args.zero_share)
         return command * (self.uniform(0, 1, 1) > self.args.standing_share)
 
     def update_command(self) -> None:

@@ -37,7 +37,7 @@ class Args:
     """environments that run side by side, in each process"""
     num_steps: Positive[int] = 24
     """steps of each environment per iteration"""
-    update_epochs: Positive[int] = 2
+    update_epochs: Positive[int] = 3
     """passes over each rollout"""
     num_minibatches: Positive[int] = 6
     """gradient steps per pass"""
@@ -45,10 +45,12 @@ class Args:
     """of the hidden layers' matrices; Adam has all else"""
     learning_rate: Positive[float] = 1e-3
     """the first learning rate, which then adapts"""
-    target_kl: Positive[float] = 0.04
+    target_kl: Positive[float] = 0.07
     """the rate adapts to keep the policy's change near this"""
+    kl_decay: NonNegative[float] = 0.006
+    """that target is divided by 1 + kl_decay · iteration, so that the policy settles"""
     adapt_each: Literal["iteration", "minibatch"] = "iteration"
-    """how often it does so"""
+    """how often the rate adapts"""
     gamma: Fraction[float] = 0.97
     """the discount per step"""
     gae_lambda: Fraction[float] = 0.85
@@ -57,7 +59,7 @@ class Args:
     """PPO's ε"""
     value_clip: Positive[float] = 10.0
     """how far a value may move before its loss is clipped; 10 is in effect off"""
-    ent_coef: NonNegative[float] = 0.002
+    ent_coef: NonNegative[float] = 0.0
     """the weight of the entropy bonus"""
     vf_coef: NonNegative[float] = 1.0
     """the weight of the value loss"""
@@ -71,6 +73,8 @@ class Args:
     """normalise each hidden layer"""
     normalize_inputs: bool = True
     """standardise the observations by their running statistics"""
+    std_floor: Positive[float] = 0.15
+    """is added to their deviations, so that the noise of a still joint stays small"""
     mirror: bool = True
     """also learn from each sample with left and right swapped"""
 
@@ -83,6 +87,8 @@ class Args:
     """the share of each minibatch that the loss sees"""
     srl_target: Literal["policy", "value"] = "policy"
     """whose encoder the loss trains"""
+    predictor_width: Positive[int] = 128
+    """of the hidden layer of h"""
     srl_frozen_gain: Positive[float | None] = None
     """not in the paper: freeze the privileged weights, this many times as large, so none fades"""
 
@@ -93,23 +99,27 @@ class Args:
 
 # fmt: off
 PRESETS: dict[str, dict[str, Any]] = {
-    "default": dict(total_timesteps=10_000_000),
-    "mimic": dict(num_envs=512, num_minibatches=8, gamma=0.98, gae_lambda=0.9, ent_coef=0.001,
-                  init_std=0.8, encoder=(256, 64)),
+    "default": dict(total_timesteps=6_000_000),
+    "mimic": dict(total_timesteps=10_000_000, num_envs=512, update_epochs=2, num_minibatches=8,
+                  target_kl=0.04, kl_decay=0.0, gamma=0.98, gae_lambda=0.9, ent_coef=0.001,
+                  init_std=0.8, encoder=(256, 64), std_floor=0.01),
     "paper": dict(total_timesteps=30_000 * 4096 * 32, keep_every=500, num_envs=4096, num_steps=32,
                   update_epochs=5, num_minibatches=4, optimizer="adam", target_kl=0.01,
-                  adapt_each="minibatch", gamma=0.99, gae_lambda=0.95, value_clip=0.2,
+                  kl_decay=0.0, adapt_each="minibatch", gamma=0.99, gae_lambda=0.95, value_clip=0.2,
                   ent_coef=0.01, max_grad_norm=0.5, init_std=1.0, encoder=(512, 256, 128),
                   layer_norm=False, normalize_inputs=False, mirror=False),
 }
 # fmt: on
+# PvP: the authors' predictor.
+PRESETS["paper"]["predictor_width"] = 512
 
 
 class Normalizer(nn.Module):
     """Standardises by running statistics. They move between iterations, so the first ratio is 1."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, std_floor: float) -> None:
         super().__init__()
+        self.std_floor = std_floor
         self.mean = nn.Buffer(torch.zeros(width))
         self.std = nn.Buffer(torch.ones(width))
         self.moments = nn.Buffer(torch.zeros(2, width).double())  # the means of x and of x²
@@ -124,7 +134,7 @@ class Normalizer(nn.Module):
         self.moments.add_((moments - self.moments) / self.updates)
         mean, mean_square = self.moments
         self.mean.copy_(mean)
-        self.std.copy_((mean_square - mean**2).clamp(min=0).sqrt() + 0.01)
+        self.std.copy_((mean_square - mean**2).clamp(min=0).sqrt() + self.std_floor)
 
 
 class Network(nn.Module):
@@ -132,7 +142,8 @@ class Network(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, args: Args) -> None:
         def activation(width: int) -> nn.Module:
-            return nn.Sequential(nn.LayerNorm(width), nn.ELU()) if args.layer_norm else nn.ELU()
+            elu = nn.ELU(inplace=True)
+            return nn.Sequential(nn.LayerNorm(width), elu) if args.layer_norm else elu
 
         super().__init__()
         self.encoder = nn.Sequential(nn.Linear(inputs, args.encoder[0]))
@@ -156,8 +167,9 @@ class Agent(nn.Module):
         self.actor = Network(widths["actor"], num_actions, args)
         self.critic = Network(widths["critic"], 1, args)
         self.log_std = nn.Parameter(torch.full((num_actions,), math.log(args.init_std)))
-        self.normalize: Any = nn.ModuleDict({name: Normalizer(n) for name, n in widths.items()})
-        self.return_scale = Normalizer(1)  # rewards are divided by its std, so values stay small
+        normalizers = {name: Normalizer(width, args.std_floor) for name, width in widths.items()}
+        self.normalize: Any = nn.ModuleDict(normalizers)
+        self.return_scale = Normalizer(1, 0.01)  # its std divides the rewards, so values stay small
 
     def policy(self, obs: Tensors) -> tuple[Tensor, Tensor]:
         """The mean action and the actor's latent, from standardised observations."""
@@ -206,11 +218,11 @@ def ppo_loss(mean: Tensor, log_std: Tensor, value: Tensor, mb: Tensors, args: Ar
     return {"loss": loss, "policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
 
 
-def adapt_rate(optimizer: torch.optim.Optimizer, kl: Tensor, args: Args) -> None:
+def adapt_rate(optimizer: torch.optim.Optimizer, kl: Tensor, target_kl: float) -> None:
     """The rate stays a tensor, so that nothing waits for a GPU."""
     kl = mean_over_ranks(kl)
-    factor = torch.where(kl > 2 * args.target_kl, 1 / 1.5, 1.0)
-    factor = torch.where(kl < args.target_kl / 2, 1.5, factor)
+    factor = torch.where(kl > 2 * target_kl, 1 / 1.5, 1.0)
+    factor = torch.where(kl < target_kl / 2, 1.5, factor)
     for group in optimizer.param_groups:
         group["lr"] = (group["lr"] * factor).clamp(1e-5, 1e-2)
 
@@ -230,10 +242,10 @@ class PvP(nn.Module):
         self.proprioceptive = proprioceptive  # which entries of the critic's observation are
         latent = args.encoder[-1]
         self.predictor = nn.Sequential(
-            nn.Linear(latent, 512, bias=False),
-            nn.BatchNorm1d(512, track_running_stats=False),
+            nn.Linear(latent, args.predictor_width, bias=False),
+            nn.BatchNorm1d(args.predictor_width, track_running_stats=False),
             nn.ReLU(),
-            nn.Linear(512, latent),
+            nn.Linear(args.predictor_width, latent),
         )
         # The first layer's weights for the privileged part. The policy has only zeros to give them
         width = obs["privileged"].shape[1]
@@ -332,6 +344,7 @@ def main(args: Args) -> None:
 
         # 4. Update. A minibatch has n samples as they happened, and then their mirror images
         kls: list[Tensor] = []
+        target_kl = args.target_kl / (1 + args.kl_decay * run.iteration)
         for _ in range(args.update_epochs):
             for rows in torch.randperm(size, device=device).tensor_split(args.num_minibatches):
                 n = len(rows)
@@ -349,7 +362,7 @@ def main(args: Args) -> None:
                         loss = loss + args.srl_coef * logs["srl/loss"]
                 kl = kl_divergence(means.flatten(0, 1)[rows], log_std, mean[:n], agent.log_std)
                 if args.adapt_each == "minibatch" and kls:  # the first one's KL is 0
-                    adapt_rate(optimizer, kl, args)
+                    adapt_rate(optimizer, kl, target_kl)
                 kls.append(kl)
                 optimizer.zero_grad()
                 loss.backward()
@@ -358,7 +371,7 @@ def main(args: Args) -> None:
                 optimizer.step()
                 run.log(logs | {"approx_kl": kl, "grad_norm": norm})
         if args.adapt_each == "iteration":
-            adapt_rate(optimizer, torch.stack(kls).mean(), args)
+            adapt_rate(optimizer, torch.stack(kls).mean(), target_kl)
 
         # 5. Move the normalisers by the last minibatch, then log and save
         if args.normalize_inputs:

@@ -80,11 +80,8 @@ def stored_flags(given: Any, known: dict[str, Any]) -> dict[str, Any]:
         script = f"{run['method']}.py"
         raise InputError(f"--resume {given.run.resume}: it has --{flag}; use its own {script}")
     flags = {name: tuple(x) if isinstance(x, list) else x for name, x in run["args"].items()}
-    return flags | {
-        "run_dir": given.run.resume,
-        "device": None,
-        "threads": None,
-    }  # it may have moved
+    place = {"run_dir": given.run.resume, "device": None, "threads": None}  # it may have moved
+    return flags | place
 
 
 def parse_args(cls: type[Args], presets: dict[str, dict], argv: list[str] | None = None) -> Args:

@@ -10,18 +10,28 @@ from torch import Tensor
 from oli import robot
 from oli.rewards import Terms
 
-MEMORY = {"swing_side": (), "swing_time": ()}  # the foot that is up (left is 1), and for how long
-SWING_SECONDS = 0.36
+MEMORY = {"swing_side": (), "swing_time": ()}  # the leg that is up (left is 1), and for how long
+SWING_SECONDS = 0.42
+KNEE_LIFT = 0.08  # m per rad. A bent knee counts as lift, so a foot on the floor has a gradient
+LEAST_COMMAND = 0.1  # a smaller one means to stand
 LEGS = slice(0, 12)
-POSE = robot.HOME + robot.per_joint({"left_shoulder_roll": 0.15, "right_shoulder_roll": -0.15})
-POSE_WEIGHT = robot.per_joint({"hip_pitch": 0, "knee": 0, "ankle": 0, "waist": 2}, default=1.0)
+KNEES = slice(3, 12, 6)
+POSE = robot.HOME + robot.per_joint({"left_shoulder_roll": 0.25, "right_shoulder_roll": -0.25})
+POSE_WEIGHT = robot.per_joint(
+    {"hip_pitch": 0, "knee": 0, "ankle": 0, "waist": 4, "shoulder_roll": 3}, default=1.0
+)
 ARM_SWING = robot.per_joint({"left_shoulder_pitch": -0.4, "right_shoulder_pitch": 0.4})
 
 
+def is_moving(env: Any) -> Tensor:
+    return env.command.norm(dim=1) > LEAST_COMMAND
+
+
 def remember(env: Any) -> None:
-    """After each step. A swing lasts until the other foot is 1 cm higher."""
-    env.moving = env.command.any(1)
-    env.lift = env.state.clearance[:, 0] - env.state.clearance[:, 1]
+    """After each step. A swing lasts until the other leg is lifted 1 cm higher."""
+    env.moving = is_moving(env)
+    legs = env.state.clearance + KNEE_LIFT * env.state.q[:, KNEES]
+    env.lift = legs[:, 0] - legs[:, 1]
     side = torch.where(env.lift.abs() > 0.01, env.lift.sign(), env.swing_side) * env.moving
     env.swing_time = (env.swing_time + env.dt) * (side * env.swing_side > 0)
     env.swing_side = side
@@ -30,24 +40,25 @@ def remember(env: Any) -> None:
 def swing(env: Any) -> Tensor:
     """What the critic needs to foresee these rewards."""
     time = env.swing_time.clamp(max=0.7)
-    return torch.stack([env.swing_side, time, env.swing_side * time, env.command.any(1)], dim=1)
+    return torch.stack([env.swing_side, time, env.swing_side * time, is_moving(env)], dim=1)
 
 
 def stepping(env: Any) -> Tensor:
-    """4 cm earn the whole reward, but only towards mid-swing, so a jerk gains nothing over a step.
+    """8 cm earn the whole reward, but only towards mid-swing, so a jerk gains nothing over a step.
 
     A foot that stays up earns nothing, so the feet take turns.
     """
     phase = ((env.swing_time + env.dt) / SWING_SECONDS).clamp(max=1)
     due = (1.5 * torch.sin(torch.pi * phase)).clamp(0, 1)
-    return (env.lift.abs() / 0.04).minimum(due) * env.moving
+    return (env.lift.abs() / 0.08).minimum(due) * env.moving
 
 
 def gait(env: Any) -> Tensor:
     """With --clock, whose sine says which foot should be up, this takes the place of `stepping`."""
     beat = env.interface.clock(env.last_action)[:, 1]
-    on_beat = (env.lift / 0.03 * beat.sign()).minimum(1.5 * beat.abs())
-    return on_beat.clamp(-1, 1) * env.moving
+    left_foot = env.state.clearance[:, 0] - env.state.clearance[:, 1]
+    on_beat = (left_foot / 0.03 * beat.sign()).minimum(1.5 * beat.abs())
+    return on_beat.clamp(-1, 1) * env.command.any(1)
 
 
 @cache
@@ -72,8 +83,8 @@ REWARDS: Terms = {
     "gait": gait,
     "high_feet": lambda env: (env.state.clearance - 0.08).relu().sum(1),
     "pose": pose,
-    # At a command of zero
-    "standing": lambda env: (1 - env.lift.abs() / 0.03).clamp(min=-1) * ~env.moving,
+    # When told to stand. Marching must still earn over 0, where the reward is clipped
+    "standing": lambda env: (1 - env.lift.abs() / 0.15) * ~env.moving,
     "standing_velocity": lambda env: legs_at_rest(env, env.state.qd),
     "standing_pose": lambda env: legs_at_rest(env, env.state.q - env.motors.home),
 }

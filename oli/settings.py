@@ -75,6 +75,8 @@ class Settings(Motions, Kind):
     """walking: the time between two commands"""
     standing_share: Fraction[float] = 0.1
     """walking: the share of the commands that say to stand"""
+    zero_share: Fraction[float] = 0.0
+    """walking: the chance that each part of a command is 0, as on a joystick"""
     min_height: NonNegative[float] = 0.4
     """walking: a base that is lower, in m, has fallen"""
     max_tilt: Annotated[float, Limit(0.01, 3.14)] = 1.3
@@ -135,7 +137,7 @@ class Settings(Motions, Kind):
         for name in (*vars(Motions()), "residual", "adaptive_sampling"):
             if self.task != "mimic" and getattr(self, name) != getattr(Settings, name):
                 refuse(name, "this is for imitation; add --task mimic")
-        walking = "clock", "legs_only", "command_seconds", "standing_share"
+        walking = "clock", "legs_only", "command_seconds", "standing_share", "zero_share"
         for name in (*walking, "min_height", "max_tilt"):
             if self.task != "velocity" and getattr(self, name) != getattr(Settings, name):
                 refuse(name, "this is for walking; leave out --task mimic")

@@ -36,6 +36,14 @@ def feet_too_close(env: Any) -> Tensor:
     return (0.16 - distance).relu()
 
 
+def arms_too_close(env: Any) -> Tensor:
+    """A recording's hands often brush the hips, so the arms are to be 0.06 rad further out."""
+    error = env.state.q - env.goal.q
+    left = error[:, robot.JOINTS.index("left_shoulder_roll")]
+    right = error[:, robot.JOINTS.index("right_shoulder_roll")]
+    return (0.06 - left).relu() + (0.06 + right).relu()
+
+
 REWARDS: Terms = {
     "alive": lambda env: torch.ones_like(env.steps),
     "foot_slide": foot_slide,
@@ -56,6 +64,7 @@ MIMIC_REWARDS: Terms = REWARDS | {
     "feet_clearance": lambda env: kernel(env.state.clearance - env.goal.clearance, 0.1),
     "footfall": footfall,
     "feet_too_close": feet_too_close,
+    "arms_too_close": arms_too_close,
     "tilt": lambda env: kernel(env.state.up - env.goal.up, 0.2),
     "base_height": lambda env: kernel(env.state.height - env.goal.height, 0.06),
 }

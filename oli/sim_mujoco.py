@@ -1,7 +1,6 @@
 """MuJoCo, with the robots spread over as many threads as torch has."""
 
 import mujoco
-import numpy as np
 import torch
 from mujoco.batch import Batch
 from torch import Tensor
@@ -20,9 +19,7 @@ class Simulator:
         self.substeps = substeps
         model = robot.build_spec().compile()
         model.opt.timestep = physics_dt
-        model.opt.integrator = (
-            mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-        )  # the motors' damping is stiff
+        model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST  # for the motors' damping
         # With eight contacts at most, Gauss-Seidel is as accurate as Newton's method, in two thirds
         # of the time.
         model.opt.solver = mujoco.mjtSolver.mjSOL_PGS
@@ -31,21 +28,18 @@ class Simulator:
         # a divergence.
         for feature in ("WARMSTART", "AUTORESET", "ISLAND", "SENSOR"):
             model.opt.disableflags |= int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{feature}"))
-        mujoco.set_mju_user_warning(
-            lambda text: None
-        )  # the task counts divergences; MuJoCo would write a log file
+        mujoco.set_mju_user_warning(lambda text: None)  # or it writes each one to a log file
 
         self.batch = Batch(model, len(dynamics.mass), torch.get_num_threads())
         self.batch.expand("body_mass")[:, 1:] = dynamics.mass
         self.batch.expand("actuator_gainprm")[:, :, 0] = dynamics.kp
-        self.batch.expand("actuator_biasprm")[:, :, 1:3] = -np.stack(
-            [dynamics.kp, dynamics.kd], axis=-1
-        )
+        self.batch.expand("actuator_biasprm")[:, :, 1] = -dynamics.kp
+        self.batch.expand("actuator_biasprm")[:, :, 2] = -dynamics.kd
         self.batch.expand("pair_friction")[:, :, :2] = dynamics.friction[:, None, None]
         self.batch.set_const()
-        self.qpos, self.qvel, self.ctrl = (
-            torch.from_numpy(self.batch.bind(name)) for name in ("qpos", "qvel", "ctrl")
-        )
+        self.qpos = torch.from_numpy(self.batch.bind("qpos"))
+        self.qvel = torch.from_numpy(self.batch.bind("qvel"))
+        self.ctrl = torch.from_numpy(self.batch.bind("ctrl"))
 
     def set_state(self, mask: Tensor, qpos: Tensor, qvel: Tensor) -> None:
         ids = mask.nonzero()[:, 0]

@@ -112,9 +112,8 @@ def read_report(file: Path) -> list[Entry]:
                 entries.append(Entry(dict(group["settings"]), run["seed"], run["steps"], own))
         return entries
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise InputError(
-            f"{file} is no run's folder, nor what `oli compare --json` prints"
-        ) from None
+        problem = "is no run's folder, nor what `oli compare --json` prints"
+        raise InputError(f"{file} {problem}") from None
 
 
 def pair_by_seed(entries: list[Entry], baseline: str | None) -> dict[str, dict[int, Entry]]:
@@ -123,9 +122,8 @@ def pair_by_seed(entries: list[Entry], baseline: str | None) -> dict[str, dict[i
     for label, entry in zip(groups.labels([entry.experiment for entry in entries]), entries):
         group = by_group.setdefault(label, {})
         if entry.seed in group:
-            print(
-                f"note: {label} has seed {entry.seed} twice, and one is left out", file=sys.stderr
-            )
+            note = f"note: {label} has seed {entry.seed} twice, and one is left out"
+            print(note, file=sys.stderr)
         group[entry.seed] = max(group.get(entry.seed, entry), entry, key=lambda x: x.steps)
     of_ppo = [x for x in by_group if [*by_group[x].values()][0].experiment["method"] == "ppo"]
     baseline = baseline or [*of_ppo, *by_group][0]

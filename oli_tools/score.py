@@ -30,11 +30,8 @@ def score(policy: Policy, conditions: dict[str, Any], clips: list[Clip]) -> dict
     sim = partial(make_sim, "mujoco" if is_installed("mujoco") else "isaac")
     torch.manual_seed(0)
     walks = policy.task == "velocity"
-    env = (
-        Velocity(args, NUM_ENVS, sim, CPU)
-        if walks
-        else Mimic(args, NUM_ENVS, sim, CPU, clips=clips)
-    )
+    task = Velocity if walks else partial(Mimic, clips=clips)
+    env = task(args, NUM_ENVS, sim, CPU)
     env.log = Report()
     steps = []
     for _ in range(SECONDS * policy.rate):
