@@ -9,6 +9,7 @@ A script needs only this of an environment; examples/gym_envs.py is another one.
     obs = env.observe()   "actor", "critic" and "privileged", each [envs, width]
     obs, reward, terminated, truncated, final = env.step(action)
                           `final` is the critic's observation before the automatic resets
+    env.num_actions       and, for PvP, env.proprioceptive: which of the critic's entries are
 """
 
 from dataclasses import dataclass, replace

@@ -19,13 +19,13 @@ def split(source: str) -> tuple[list[str], list[str]]:
 
 
 def blocks(base: list[str], variant: list[str]) -> dict[int, list[str]] | None:
-    """What the variant adds before each line of the base; None if it changes a line, or adds one
-    without a comment.
+    """What the variant adds before each line of the base.
+
+    None if it changes a line, or adds a block that does not start with a comment.
     """
     added = {}
-    for kind, i, _, start, end in SequenceMatcher(
-        None, base, variant, autojunk=False
-    ).get_opcodes():
+    matcher = SequenceMatcher(None, base, variant, autojunk=False)
+    for kind, i, _, start, end in matcher.get_opcodes():
         if kind == "insert" and "".join(variant[start:end]).lstrip().startswith("# "):
             added[i] = variant[start:end]
         elif kind != "equal":
@@ -37,10 +37,8 @@ def carry(old: list[str], new: list[str], added: dict[int, list[str]]) -> list[s
     """Each block follows the line that it followed, or whatever has taken that line's place."""
     position = {0: 0}
     for kind, i1, i2, j1, j2 in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        position |= {
-            i + 1: j1 + i - i1 + 1 if kind == "equal" or i2 - i1 == j2 - j1 else j2
-            for i in range(i1, i2)
-        }
+        is_line_for_line = kind == "equal" or i2 - i1 == j2 - j1
+        position |= {i + 1: j1 + i - i1 + 1 if is_line_for_line else j2 for i in range(i1, i2)}
     lines = list(new)
     for i in sorted(added, reverse=True):
         lines[position[i] : position[i]] = added[i]
@@ -49,9 +47,7 @@ def carry(old: list[str], new: list[str], added: dict[int, list[str]]) -> list[s
 
 def main(root: Path) -> None:
     def git(*args: str) -> str:
-        return subprocess.run(
-            ["git", *args], cwd=root, check=True, capture_output=True, encoding="utf-8"
-        ).stdout
+        return subprocess.check_output(["git", *args], cwd=root, encoding="utf-8")
 
     source = (root / "ppo.py").read_text("utf-8")
     last_sync = root / ".ppo.synced"
@@ -67,9 +63,8 @@ def main(root: Path) -> None:
                 path.write_text("".join(docstring + carry(old, new, added)), "utf-8")
                 break
         else:
-            sys.exit(
-                f"error: {path.name} is no ppo.py with added blocks; undo its edits of shared lines"
-            )
+            problem = f"{path.name} is no ppo.py with added blocks"
+            sys.exit(f"error: {problem}; undo its edits of shared lines")
     last_sync.write_text(source, "utf-8")
 
 

@@ -74,6 +74,12 @@ def pose(env: Any) -> Tensor:
     return (q - rest - arm_swing * stride).square() @ weight
 
 
+def trunk_tilt(env: Any) -> Tensor:
+    """To first order, the waist's angles add to the base's."""
+    _, roll, pitch = env.state.q[:, robot.WAIST].T
+    return (env.state.up[:, 0] - pitch).square() + (env.state.up[:, 1] + roll).square()
+
+
 def legs_at_rest(env: Any, x: Tensor) -> Tensor:
     return x[:, LEGS].abs().sum(1) * ~env.moving
 
@@ -83,6 +89,7 @@ REWARDS: Terms = {
     "gait": gait,
     "high_feet": lambda env: (env.state.clearance - 0.08).relu().sum(1),
     "pose": pose,
+    "trunk_tilt": trunk_tilt,
     # When told to stand. Marching must still earn over 0, where the reward is clipped
     "standing": lambda env: (1 - env.lift.abs() / 0.15) * ~env.moving,
     "standing_velocity": lambda env: legs_at_rest(env, env.state.qd),

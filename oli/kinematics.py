@@ -128,14 +128,14 @@ class Kinematics(nn.Module):
     def odometry(
         self, q: Tensor, qd: Tensor, angular_velocity: Tensor, up: Tensor, expected: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The levelled feet [N, 2, 3], and the base's velocity less `expected`, taking the lower
-        foot to be still.
+        """The levelled feet [N, 2, 3], and the base's velocity less `expected`.
+
+        It takes the lower foot to be still.
         """
         now = self.feet(q)
         later = self.feet(q + 0.01 * qd)
         feet = now[:, :, :3, 3]
-        velocity = (feet - later[:, :, :3, 3]) / 0.01 - torch.cross(
-            angular_velocity[:, None].expand_as(feet), feet, dim=2
-        )
+        turning = torch.cross(angular_velocity[:, None].expand_as(feet), feet, dim=2)
+        velocity = (feet - later[:, :, :3, 3]) / 0.01 - turning
         lower = torch.softmax(self.clearance(now, up, 0 * up[:, 0]) / -0.01, dim=1)
         return level(feet, up), (velocity - expected[:, None]) * lower[:, :, None]

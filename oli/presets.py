@@ -44,7 +44,8 @@ QUICK: dict[str, dict[str, Any]] = {
             "standing_pose": -1.0,
             "foot_slide": -0.3,
             "narrow_stance": -30.0,
-            "tilt": -35.0,
+            "tilt": -15.0,
+            "trunk_tilt": -25.0,
         },
         "curriculum": {
             "mean_yaw_rate": 15.0,

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oli import gait
+from oli import gait, robot
 from oli.rewards import Terms, kernel, squared
 
 MEMORY = gait.MEMORY | {"mean_error": (3,), "drift": (3,)}  # what `remember` keeps, and its shape

@@ -45,8 +45,7 @@ class Sim(Protocol):
         """Overwrite the robots where `mask` [envs], and leave the others exactly as they are."""
 
     def step(self, target: Tensor) -> tuple[Tensor, Tensor]:
-        """Track the joint angles [envs, 31] by PD control for one control step. Returns new qpos
-        and qvel.
+        """The qpos and qvel after one control step of PD control towards angles [envs, 31].
 
         A robot that diverges comes back non-finite or absurdly fast, harms no other, and is healed
         by set_state.
@@ -68,6 +67,5 @@ def make_sim(
         raise InputError(
             f"--sim {name} runs in another virtual environment. To set it up: {SIMULATORS[name][1]}"
         )
-    return importlib.import_module(f"oli.sim_{name}").Simulator(
-        dynamics, physics_dt, substeps, device
-    )
+    module = importlib.import_module(f"oli.sim_{name}")
+    return module.Simulator(dynamics, physics_dt, substeps, device)

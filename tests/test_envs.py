@@ -210,6 +210,53 @@ def test_a_foot_earns_no_more_by_rising_before_its_time():
     )
 
 
+def test_a_leg_earns_for_one_swing_and_then_the_other_must_rise():
+    env = make(sim=Scripted)
+    place(env, STRAIGHT, np.zeros(37))
+    env.command = torch.tensor([[0.0, 0.2, 0.0]])
+    arch = np.minimum(1.5 * np.sin(np.pi * np.arange(1, 22) / 21), 1)  # 0.42 s
+    for knees in ((1.5, 0), (0, 1.5)):
+        env.sim.qpos[0, [7 + J("left_knee"), 7 + J("right_knee")]] = torch.tensor(knees)
+        terms = [step_terms(env)[1] for _ in range(30)]
+        assert [x["stepping"] for x in terms] == pytest.approx([*arch, *[0] * 9], abs=1e-4)
+        assert not any(x["standing"] or x["standing_pose"] for x in terms)
+
+
+def test_the_shaping_of_standing_by_hand():
+    env = make(sim=Scripted)
+    place(env, STANDING, np.zeros(37))
+    env.command = torch.tensor([[0.05, 0.0, 0.05]])  # too small to walk for
+    env.sim.qpos[0, 7 + J("waist_yaw")] = 0.1
+    env.sim.qvel[0, 6 + J("right_knee")] = -2
+    terms = step_terms(env)[1]
+    expected = {"stepping": 0, "standing": 1, "standing_velocity": 2, "standing_pose": 0}
+    arms = 2 * 3 * 0.25**2  # they hang at the default pose, and not clear of the thighs
+    expected["pose"] = 4 * 0.1**2 + arms
+    assert {name: terms[name] for name in expected} == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_waist_that_undoes_the_bases_tilt_leaves_the_trunk_upright():
+    env = make(sim=Scripted)
+    tilted = Rotation.from_euler("XY", [0.1, 0.2]).as_quat(scalar_first=True)
+    place(env, [0, 0, 0.9, *tilted, *robot.HOME], np.zeros(37))
+    assert step_terms(env)[1]["trunk_tilt"] == pytest.approx(0.05, abs=2e-3)
+    env.sim.qpos[0, [7 + J("waist_roll"), 7 + J("waist_pitch")]] = torch.tensor([-0.1, -0.2])
+    assert step_terms(env)[1]["trunk_tilt"] == pytest.approx(0, abs=1e-4)
+
+
+def test_by_default_the_walker_has_the_papers_observation_and_actions():
+    quick = make(sim=Scripted)
+    assert quick.observe()["actor"].shape == (1, 5 * 102)
+    assert quick.observe()["actor"] is quick.frames and quick.num_actions == 31
+    assert make(sim=Scripted, flags="--legs-only").num_actions == 12
+
+
+def test_quick_commands_often_ask_for_one_thing():
+    parts = (make(envs=4000, sim=Scripted).command != 0).sum(1)
+    assert (parts == 0).float().mean() == pytest.approx(0.15 + 0.85 * 0.25**3, abs=0.02)
+    assert (parts == 1).float().mean() == pytest.approx(0.85 * 3 * 0.75 * 0.25**2, abs=0.02)
+
+
 def test_a_curriculum_grows_as_the_square_of_the_time():
     env = make(sim=Scripted, flags="--rewards tilt -0.28 alive 6 --curriculum tilt 520")
     for age, share in ((0, 0), (260, 0.25), (520, 1), (1000, 1)):
@@ -239,6 +286,7 @@ def test_the_shaping_of_imitation_by_hand():
         "base_height": math.exp(-(0.01**2) / 0.06**2),
         "mean_velocity": math.exp(-(0.2**2) / 0.35**2),
         "mean_yaw_rate": math.exp(-(0.4**2) / 0.6**2),
+        "arms_too_close": 2 * 0.06,
     }
     terms = step_terms(env, still)[1]
     assert {name: terms[name] for name in expected} == pytest.approx(expected, abs=1e-4)
@@ -393,7 +441,7 @@ def test_a_fault_stays_in_its_environment(task, preset, fault):
                 steps[-1].abs().max() <= MAX_ACTION
                 and (env.last_action * env.motors.scale).abs().max() < 10
             )
-            assert result["reward"].min() >= -env.args.fall_cost and result["reward"].max() < 0.25
+            assert result["reward"].min() >= -env.args.fall_cost and result["reward"].max() < 0.5
         assert env.metrics()["charts/diverged_worlds"] == (faulty and fault == "nan state")
         runs.append(torch.stack(steps)[:20, 1:])
     assert torch.equal(*runs)

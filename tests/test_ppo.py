@@ -122,7 +122,7 @@ def test_the_rate_adapts_to_the_kl(tmp_path, target, factor, each, times):
 
 def test_the_normalizer_pools_all_that_it_has_seen():
     torch.manual_seed(0)
-    normalizer = ppo.Normalizer(3)
+    normalizer = ppo.Normalizer(3, 0.01)
     batches = torch.randn(4, 100, 3) * 5 + torch.arange(4)[:, None, None]
     for batch in batches:
         normalizer.update(batch)
@@ -173,12 +173,7 @@ def test_resuming_is_exact_and_the_export_is_the_policy(tmp_path, script, task, 
     flags = f"{task_flags[task]} --num-steps 16"  # long enough for clips to end
     run = train(script, tmp_path / "whole", flags, iterations=8)
     train(script, tmp_path / "first", flags, iterations=4).folder.rename(tmp_path / "moved")
-    train(
-        script,
-        None,
-        f"--resume {tmp_path / 'moved'}",
-        iterations=8,
-    )
+    train(script, None, f"--resume {tmp_path / 'moved'} {flags}", iterations=8)
     assert_same_state(tmp_path / "whole", tmp_path / "moved")
     assert logged(tmp_path / "whole", "losses/value_loss") == logged(
         tmp_path / "moved", "losses/value_loss"

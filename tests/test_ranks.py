@@ -66,7 +66,7 @@ def test_ranks_share_everything_and_survive_the_loss_of_one(tmp_path, launch):
     pooled = torch.cat(inputs + other_inputs)
     torch.testing.assert_close(state[0]["normalize.privileged.mean"], pooled.mean(0))
     torch.testing.assert_close(
-        state[0]["normalize.privileged.std"], pooled.std(0, correction=0) + 0.01
+        state[0]["normalize.privileged.std"], pooled.std(0, correction=0) + 0.15
     )
 
     job = launch(f"--resume {run} --max-minutes 2 --save-seconds 0.01")
