@@ -9,7 +9,7 @@ from oli import InputError
 
 VERBS = {
     "play": ("oli_tools.play:play", "watch a policy or a clip, in a window or as a video"),
-    "eval": ("oli_tools.evaluate:evaluate", "measure falls, tracking errors and smoothness"),
+    "eval": ("oli_tools.evaluate:evaluate", "measure a policy, and say whether it passes"),
     "export": ("oli_tools.export:export", "write the folder that LimX's controller reads"),
     "retarget": ("oli_tools.retarget:retarget", "turn motion files into clips for Oli"),
     "compare": ("oli_tools.compare:compare", "score experiments side by side, over seeds"),

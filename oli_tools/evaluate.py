@@ -1,21 +1,25 @@
-"""`oli eval`: falls, tracking errors and smoothness, for each command or clip."""
+"""`oli eval`: falls, tracking errors and smoothness for each command or clip, and a verdict."""
 
 import itertools
 import sys
 from contextlib import redirect_stdout
+from dataclasses import dataclass
 from functools import partial
 from json import dumps
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
+import tyro
 from tqdm import tqdm
 
-from oli import InputError, robot, sim_linkage
+from oli import InputError, sim_linkage
+from oli.settings import Motions
 from oli.sim import make_sim
+from oli_tools import verdict
 from oli_tools.flags import check_range
-from oli_tools.policy import OWN_CLIPS, MotionFlags, open_policy
+from oli_tools.policy import OWN_CLIPS, MotionFlags, Policy, open_policy
 from oli_tools.trials import Delayed, Imitating, Trial, Walking
 
 COMMANDS = [
@@ -28,178 +32,184 @@ COMMANDS = [
     (0, 0, -1),
     (0.5, -0.2, 0.5),
 ]
-SECONDS = 10
-START_SECONDS = 2  # of each command; and how much of that is for getting up to speed
+SECONDS = 10  # of each command
 PUSH_SECONDS = 3
 PUSH_DIRECTIONS = [(0, 1), (1, 0), (0, -1), (-1, 0)]
-COLUMNS = {  # a figure's name in JSON: its heading, unit and decimals in the table
-    "seconds": ("time", "s", 1),
-    "velocity_error": ("velocity", "m/s", 3),
-    "yaw_rate_error": ("yaw rate", "rad/s", 3),
-    "joint_position_error": ("joints", "rad", 3),
-    "feet_distance_error": ("feet", "m", 3),
-    "waist_pitch_error": ("waist", "rad", 3),
-    "action_smoothness": ("smoothness", "", 2),
-    "target_acceleration": ("targets", "rad/s^2", 0),
+COLUMNS = {  # a metric's name in JSON: its heading, unit and format in the table
+    "seconds": ("time", "s", ".1f"),
+    "velocity_error": ("velocity", "m/s", ".3f"),
+    "yaw_rate_error": ("yaw rate", "rad/s", ".3f"),
+    "joint_position_error": ("joints", "rad", ".3f"),
+    "feet_distance_error": ("feet", "m", ".3f"),
+    "waist_pitch_error": ("waist", "rad", ".3f"),
+    "action_smoothness": ("smoothness", "", ".2f"),
+    "target_acceleration": ("targets", "rad/s^2", ".0f"),
+    "self_contact": ("contact", "", ".1%"),
+    "steps_at_rest": ("at rest", "steps/s", ".1f"),
 }
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """The trials."""
+
+    sim: Literal["mujoco", "isaac"] = "mujoco"
+    """the simulator"""
+    model: Path | None = None
+    """LimX's HU_D04_01.xml, to run in MuJoCo with its linkages and all its collisions"""
+    commands: list[tuple[float, float, float]] | None = None
+    """for walking, triples of forward m/s, leftward m/s and rad/s; by default, eight"""
+    seconds: float | None = None
+    """the longest that a trial lasts; by default, 10 s of each command and all of each clip"""
+    push: float = 0.0
+    """m/s added to the base's velocity every 3 s: to the left, forwards, to the right, backwards"""
+    payload: float = 0.0
+    """kg added to the torso"""
+    friction: float = 1.0
+    """between the soles and the floor"""
+    delay_ms: int = 0
+    """the action delay"""
+
+    def check(self) -> None:
+        check_range("--push", self.push, 0, 10)
+        check_range("--payload", self.payload, -10, 100)
+        check_range("--friction", self.friction, 0.01, 10)
+        check_range("--delay-ms", self.delay_ms, 0, 1000)
+        for value in np.ravel(self.commands or []):
+            check_range("--commands", value, -10, 10)
+        if self.model and self.sim != "mujoco":
+            raise InputError(f"--model is a file for MuJoCo; leave out --sim {self.sim}")
+        check_model(self.model)
+
+
+NOMINAL = Conditions()
 
 
 def check_model(model: Path | None) -> None:
     if model and not model.is_file():
-        raise InputError(
-            f"--model {model}: no such file; LimX's is in github.com/limxdynamics/humanoid-description"
-        )
+        where = "LimX's is in github.com/limxdynamics/humanoid-description"
+        raise InputError(f"--model {model}: no such file; {where}")
 
 
 def evaluate(
     run: Path,
     /,
-    sim: Literal["mujoco", "isaac"] = "mujoco",
-    model: Path | None = None,
-    commands: list[tuple[float, float, float]] | None = None,
-    seconds: float | None = None,
-    push: float = 0.0,
-    payload: float = 0.0,
-    friction: float = 1.0,
-    delay_ms: int = 0,
     json: bool = False,
+    check: bool = False,
+    conditions: Annotated[Conditions, tyro.conf.arg(name="")] = NOMINAL,
     clips: MotionFlags = OWN_CLIPS,
 ) -> None:
-    """Measure a policy's falls, tracking errors and smoothness, for each command or clip.
+    """Measure a policy on each command or clip, and say whether it follows its task.
 
     Args:
         run: a run's folder, or a controller's: an export, or LimX's own
-        sim: the simulator
-        model: LimX's HU_D04_01.xml, to run in MuJoCo with its linkages and all its collisions
-        commands: for walking, triples of forward m/s, leftward m/s and rad/s; by default, eight that span training's
-        seconds: the longest that a trial lasts; by default, 10 s of each command and the whole of each clip
-        push: m/s added to the base's velocity every 3 s: to the left, forwards, to the right, backwards
-        payload: kg added to the torso
-        friction: between the soles and the floor
-        delay_ms: how late each target reaches the motors
         json: print JSON in place of the table
+        check: exit with status 1 unless the policy passes
     """
-    check_range("--push", push, 0, 10)
-    check_range("--payload", payload, -10, 100)
-    check_range("--friction", friction, 0.01, 10)
-    check_range("--delay-ms", delay_ms, 0, 1000)
-    for value in np.ravel(commands or []):
-        check_range("--commands", value, -10, 10)
-    if model and sim != "mujoco":
-        raise InputError(f"--model is a file for MuJoCo; leave out --sim {sim}")
-    check_model(model)
-    policy = open_policy(run, clips)
-    walks = policy.task == "velocity"
-    if commands and not walks:
-        raise InputError(f"{run} is an imitation policy; --commands is for walking")
-    if seconds is not None:
-        check_range("--seconds", seconds, START_SECONDS + 1 if walks else 0.1, 3600)
+    report = measure(run, clips=clips, **vars(conditions))
+    print(dumps(report, indent=2) if json else table(report))
+    if check and not report["passed"]:
+        sys.exit(1)
 
-    simulator: Any = partial(sim_linkage.Simulator, model) if model else partial(make_sim, sim)
-    device = torch.device("cuda" if sim == "isaac" and torch.cuda.is_available() else "cpu")
-    conditions: dict[str, Any] = {"payload": payload, "friction": friction}
-    setup = conditions | {"make": partial(Delayed, simulator, delay_ms), "device": device}
+
+def measure(
+    run: Path, model: Path | None = None, clips: Motions = OWN_CLIPS, **flags: Any
+) -> dict[str, Any]:
+    """What `oli eval --json` prints, with the verdict in "passed". `flags` are of `Conditions`."""
+    conditions = Conditions(model=model, **flags)
+    conditions.check()
+    policy = open_policy(run, clips, warn=True)
+    if conditions.commands and policy.task != "velocity":
+        raise InputError(f"{run} is an imitation policy; --commands is for walking")
+    return {"run": str(run)} | measure_policy(policy, conditions)
+
+
+def measure_policy(policy: Policy, conditions: Conditions) -> dict[str, Any]:
+    walks = policy.task == "velocity"
+    if conditions.seconds is not None:
+        least = verdict.START_SECONDS + 1 if walks else 0.1
+        check_range("--seconds", conditions.seconds, least, 3600)
+
+    rows: list[verdict.Row]
     with redirect_stdout(sys.stderr):  # what a simulator prints must not spoil the JSON
         if walks:
-            asked = np.array(commands or COMMANDS, float)
-            names = ["{:g} {:g} {:g}".format(*row) for row in asked]
+            asked = np.array(conditions.commands or COMMANDS, float)
+            given = asked.clip(-policy.max_command, policy.max_command) + 0  # which has no -0
+            rows = [{"name": as_name(x), "command": y.tolist()} for x, y in zip(asked, given)]
             steps = SECONDS * policy.rate
-            trial: Trial = Walking(policy, asked, **setup)
+            trial: Trial = Walking(policy, asked, **physics(conditions))
         else:
-            names = list(policy.references)
+            rows = [{"name": name} for name in policy.references]
             steps = max(map(len, policy.references.values())) - 1
-            trial = Imitating(policy, **setup)
-        episodes = first_episodes(
-            trial, steps if seconds is None else round(seconds * policy.rate), push
-        )
+            trial = Imitating(policy, **physics(conditions))
+        if conditions.seconds is not None:
+            steps = max(1, round(conditions.seconds * policy.rate))
+        for row, episode in zip(rows, first_episodes(trial, steps, conditions.push)):
+            row |= verdict.assess(episode, policy.rate)
 
-    rows = [
-        {"name": name} | figures(episode, policy.rate, walks)
-        for name, episode in zip(names, episodes)
-    ]
-    conditions |= {"sim": sim, "model": model and str(model), "push": push, "delay_ms": delay_ms}
-    report = {
-        "run": str(run),
-        "task": policy.task,
-        "conditions": conditions,
-        "trials": rows,
-    } | summary(rows)
-    print(dumps(report, indent=2) if json else table(report))
+    upright = [row for row in rows if not row["fell"]]
+    values = {name: [row[name] for row in upright if name in row] for name in COLUMNS}
+    mean = {name: float(np.mean(x)) for name, x in values.items() if x}
+    named = ("payload", "friction", "sim", "push", "delay_ms")
+    stated = {name: getattr(conditions, name) for name in named}
+    stated["model"] = conditions.model and str(conditions.model)
+    report = {"task": policy.task, "conditions": stated, "trials": rows, "mean": mean}
+    return report | verdict.conclude(policy.task, rows, mean)
 
 
-def first_episodes(trial: Trial, steps: int, push: float) -> list[dict[str, np.ndarray]]:
-    """Each world's figures, [steps, ...], up to its fall or the end of its clip."""
+def as_name(command: Any) -> str:
+    return "{:g} {:g} {:g}".format(*command)
+
+
+def physics(conditions: Conditions) -> dict[str, Any]:
+    """The arguments of a Trial."""
+    make: Any = partial(make_sim, conditions.sim)
+    if conditions.model:
+        make = partial(sim_linkage.Simulator, conditions.model)
+    on_gpu = conditions.sim == "isaac" and torch.cuda.is_available()
+    return {
+        "make": partial(Delayed, make, conditions.delay_ms),
+        "device": torch.device("cuda" if on_gpu else "cpu"),
+        "payload": conditions.payload,
+        "friction": conditions.friction,
+    }
+
+
+def first_episodes(trial: Trial, steps: int, push: float) -> list[verdict.Episode]:
+    """Each environment's values, up to its fall or the end of its clip."""
     reports = []
-    over = np.zeros(trial.num_envs, bool)
+    is_over = np.zeros(trial.num_envs, bool)
+    lengths = np.zeros(trial.num_envs, int)
     directions = itertools.cycle(PUSH_DIRECTIONS)
     for step in tqdm(range(steps), unit="step", delay=2, leave=False, disable=None):
         if push and step and step % (PUSH_SECONDS * trial.policy.rate) == 0:
             trial.kick(*push * np.array(next(directions)))
-        reports.append(trial.act() | {"counts": ~over})
-        over = over | reports[-1]["done"]
-        if over.all():
+        reports.append(trial.act())
+        lengths += ~is_over
+        is_over |= reports[-1]["done"]
+        if is_over.all():
             break
     series = {name: np.stack([report[name] for report in reports], axis=1) for name in reports[0]}
-    return [
-        {name: x[i, counts] for name, x in series.items()}
-        for i, counts in enumerate(series["counts"])
-    ]
-
-
-def figures(episode: dict[str, np.ndarray], rate: int, walks: bool) -> dict[str, Any]:
-    """One trial's row. A fall has no errors: those of the time before it would flatter the policy."""
-    row = {"fell": bool(episode["fell"][-1]), "seconds": len(episode["fell"]) / rate}
-    if row["fell"]:
-        return row
-    steady = slice(START_SECONDS * rate if walks else 0, None)
-    error = episode["error"][steady]
-    action = episode["action"][steady]
-    # A walker sways with every step, so its velocity is compared second by second.
-    by_second = np.array(
-        [part.mean(0) for part in np.array_split(error, max(1, len(error) // rate))]
-    )
-    values = {
-        "velocity_error": np.hypot(*by_second[:, :2].T),
-        "yaw_rate_error": np.abs(by_second[:, 2]),
-    }
-    if not walks:
-        values |= {
-            f"{x}_error": episode[f"errors/{x}"]
-            for x in ("joint_position", "feet_distance", "waist_pitch")
-        }
-    # The paper's smoothness depends on the policy's rate. The targets' acceleration, taken at 50 Hz, does not.
-    stride = max(1, rate // 50)
-    values["action_smoothness"] = np.square(np.diff(action, 2, axis=0)).sum(1)
-    acceleration = np.diff(action[::stride] * robot.ACTION_SCALE, 2, axis=0) * (rate / stride) ** 2
-    values["target_acceleration"] = np.sqrt(np.square(acceleration).mean())
-    return row | {name: float(np.mean(x)) for name, x in values.items()}
-
-
-def summary(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    upright = [row for row in rows if not row["fell"]]
-    mean = {
-        name: float(np.mean([row[name] for row in upright]))
-        for name in COLUMNS
-        if upright and name in upright[0]
-    }
-    return {"falls": len(rows) - len(upright), "mean": mean}
+    return [{name: x[i, :n] for name, x in series.items()} for i, n in enumerate(lengths)]
 
 
 def table(report: dict[str, Any]) -> str:
+    """Its last line is the verdict."""
     rows = report["trials"]
     shown = {name: column for name, column in COLUMNS.items() if any(name in row for row in rows)}
-    lines = [
-        [
-            "command" if report["task"] == "velocity" else "clip",
-            *(heading for heading, _, _ in shown.values()),
-        ]
-    ]
-    lines.append(["", *(unit for _, unit, _ in shown.values())])
-    for row in [*rows, {"name": "mean, without falls"} | report["mean"]]:
-        cells = [
-            f"{row[name]:.{decimals}f}" for name, (_, _, decimals) in shown.items() if name in row
-        ]
-        lines += [[row["name"], *cells, *["fell"] * row.get("fell", False)]] if cells else []
-    width = max(len(line[0]) for line in lines)
-    text = [line[0].ljust(width) + "".join(cell.rjust(11) for cell in line[1:]) for line in lines]
-    return "\n".join([*text, f"{report['falls']} of {len(rows)} trials ended in a fall"])
+    headings, units, formats = zip(*shown.values())
+    lines = [("command" if report["task"] == "velocity" else "clip", headings, ""), ("", units, "")]
+    mean = [{"name": "mean, without falls"} | report["mean"]] if report["mean"] else []
+    for row in rows + mean:
+        cells = tuple(format(row[x], form) if x in row else "" for x, form in zip(shown, formats))
+        label = row["name"]
+        if "command" in row and as_name(row["command"]) != label:
+            label += f", limited to {as_name(row['command'])}"
+        lines.append((label, cells, ", ".join(row.get("reasons", []))))
+
+    width = max(len(label) for label, _, _ in lines)
+    text = []
+    for label, cells, reasons in lines:
+        numbers = "".join(cell.rjust(max(len(x), 6) + 2) for cell, x in zip(cells, headings))
+        text.append(f"{label:{width}}{numbers}  {reasons}".rstrip())
+    return "\n".join([*text, report["verdict"]])

@@ -1,4 +1,4 @@
-"""How Oli and its surroundings are drawn, in the viewer and in videos. Nothing here is simulated."""
+"""How Oli and its surroundings are drawn. Nothing here is simulated."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +13,10 @@ DARK = (0.16, 0.17, 0.2, 1)
 GLOW = (0.2, 0.75, 1, 1)
 GHOST = (0.1, 0.55, 0.95, 0.25)
 ARROW = (1, 0.45, 0.1, 1)
+ARROW_RADIUS = 0.016  # m
 
-# Limbs are the left ones. A box or an ellipsoid is its centre and half sizes; the others, two ends and a radius.
+# Limbs are the left ones. A box or an ellipsoid is its centre and half sizes, and any other shape
+# is two ends and a radius.
 # fmt: off
 SHAPES: list[tuple] = [
     ("base",           "capsule",   SHELL, (0.01, -0.06, 0.04),    (0.01, 0.06, 0.04),     0.072),
@@ -73,67 +75,56 @@ def build_model(meshes: Path | None) -> mujoco.MjModel:
     for link in robot.LINKS["link"].tolist():
         file = meshes / f"{link.replace('head', 'neck')}_link.STL"
         if not file.is_file():
-            raise InputError(
-                f"--meshes {meshes}: {file.name} is not there; name LimX's folder meshes/HU_D04_01"
-            )
+            remedy = "name LimX's folder meshes/HU_D04_01"
+            raise InputError(f"--meshes {meshes}: {file.name} is not there; {remedy}")
         spec.add_mesh(name=link, file=str(file.resolve()))
         add_geom(spec, link, "mesh", DARK if "head" in link else SHELL, meshname=link)
     try:
         return spec.compile()
     except ValueError as error:
-        raise InputError(
-            f"--meshes {meshes}: MuJoCo cannot read one ({error}); copy them again"
-        ) from None
+        problem = f"MuJoCo cannot read one ({error})"
+        raise InputError(f"--meshes {meshes}: {problem}; copy them again") from None
 
 
 def add_geom(spec: mujoco.MjSpec, link: str, kind: str, colour: tuple, **form: object) -> None:
-    look = {
-        "type": getattr(mujoco.mjtGeom, f"mjGEOM_{kind.upper()}"),
-        "rgba": colour,
-        "material": "robot",
-    }
-    spec.body(f"{link}_link").add_geom(contype=0, conaffinity=0, **look, **form)
+    shape = getattr(mujoco.mjtGeom, f"mjGEOM_{kind.upper()}")
+    body = spec.body(f"{link}_link")
+    body.add_geom(type=shape, rgba=colour, material="robot", contype=0, conaffinity=0, **form)
 
 
 def add_shapes(spec: mujoco.MjSpec) -> None:
     for part, kind, colour, first, second, *radius in SHAPES:
-        for link in [
-            name for name in (part, f"left_{part}", f"right_{part}") if name in robot.LINKS["link"]
-        ]:
-            ends = np.multiply([first, second], [1, -1 if link.startswith("right") else 1, 1])
-            form = (
-                {"fromto": ends.ravel(), "size": [*radius, 0, 0]}
-                if radius
-                else {"pos": ends[0], "size": second}
-            )
-            add_geom(spec, link, kind, colour, **form)
+        for link, side in {part: 1, f"left_{part}": 1, f"right_{part}": -1}.items():
+            if link not in robot.LINKS["link"]:
+                continue
+            ends = np.multiply([first, second], [1, side, 1])
+            if radius:
+                add_geom(spec, link, kind, colour, fromto=ends.ravel(), size=[*radius, 0, 0])
+            else:
+                add_geom(spec, link, kind, colour, pos=ends[0], size=second)
 
 
 def add_surroundings(spec: mujoco.MjSpec) -> None:
-    sky = {
-        "type": mujoco.mjtTexture.mjTEXTURE_SKYBOX,
-        "builtin": mujoco.mjtBuiltin.mjBUILTIN_GRADIENT,
-    }
-    spec.add_texture(
-        name="sky", rgb1=(0.55, 0.66, 0.8), rgb2=(0.95, 0.96, 0.98), width=32, height=192, **sky
-    )
-    tiles = {"type": mujoco.mjtTexture.mjTEXTURE_2D, "builtin": mujoco.mjtBuiltin.mjBUILTIN_CHECKER}
-    spec.add_texture(
-        name="tiles", rgb1=(0.5, 0.55, 0.61), rgb2=(0.45, 0.5, 0.56), width=256, height=256, **tiles
-    )
-    floor = spec.add_material(
-        name="floor", texuniform=True, texrepeat=(2, 2), specular=0
-    )  # tiles of half a metre
+    sky = spec.add_texture(name="sky", width=32, height=192)
+    sky.type = mujoco.mjtTexture.mjTEXTURE_SKYBOX
+    sky.builtin = mujoco.mjtBuiltin.mjBUILTIN_GRADIENT
+    sky.rgb1 = 0.55, 0.66, 0.8
+    sky.rgb2 = 0.95, 0.96, 0.98
+    tiles = spec.add_texture(name="tiles", width=256, height=256)
+    tiles.type = mujoco.mjtTexture.mjTEXTURE_2D
+    tiles.builtin = mujoco.mjtBuiltin.mjBUILTIN_CHECKER
+    tiles.rgb1 = 0.5, 0.55, 0.61
+    tiles.rgb2 = 0.45, 0.5, 0.56
+    floor = spec.add_material(name="floor", texuniform=True, specular=0)
+    floor.texrepeat = 2, 2  # tiles of half a metre
     floor.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "tiles"
     spec.geom("floor").material = "floor"
     # The sun travels with the robot, because shadows are drawn only near it.
-    sun = {
-        "type": mujoco.mjtLightType.mjLIGHT_DIRECTIONAL,
-        "mode": mujoco.mjtCamLight.mjCAMLIGHT_TRACK,
-    }
-    spec.body("base_link").add_light(
-        pos=(1, -0.7, 3), dir=(-1, 0.7, -3), diffuse=[0.5] * 3, specular=[0.2] * 3, **sun
-    )
+    sun = spec.body("base_link").add_light(pos=(1, -0.7, 3), dir=(-1, 0.7, -3))
+    sun.type = mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
+    sun.mode = mujoco.mjtCamLight.mjCAMLIGHT_TRACK
+    sun.diffuse = [0.5] * 3
+    sun.specular = [0.2] * 3
     spec.visual.headlight.ambient = [0.3] * 3
     spec.visual.headlight.diffuse = [0.35] * 3
     spec.visual.quality.shadowsize = 2048
@@ -152,15 +143,17 @@ def pose(model: mujoco.MjModel, data: mujoco.MjData, qpos: np.ndarray) -> None:
     mujoco.mj_camlight(model, data)
 
 
-def place_camera(camera: mujoco.MjvCamera) -> None:
+def place_camera(
+    camera: mujoco.MjvCamera, azimuth: float, elevation: float, distance: float
+) -> None:
     camera.type = mujoco.mjtCamera.mjCAMERA_FREE
-    camera.azimuth = 130
-    camera.elevation = -12
-    camera.distance = 3.9
+    camera.azimuth = azimuth
+    camera.elevation = elevation
+    camera.distance = distance
 
 
 def follow(camera: mujoco.MjvCamera, shot: Shot) -> None:
-    """Keep the robot, and its ghost, in the middle. The height stays, or the floor would bob with each step."""
+    """Keep the robot and its ghost in the middle. The height stays, or the floor would bob."""
     ghost = shot.qpos if shot.ghost is None else shot.ghost
     camera.lookat = *(shot.qpos[:2] + ghost[:2]) / 2, 0.82
 
@@ -172,14 +165,8 @@ def add_extras(
     if shot.ghost is not None:
         first = scene.ngeom
         pose(model, spare, shot.ghost)
-        mujoco.mjv_addGeoms(
-            model,
-            spare,
-            mujoco.MjvOption(),
-            mujoco.MjvPerturb(),
-            mujoco.mjtCatBit.mjCAT_DYNAMIC,
-            scene,
-        )
+        moving = mujoco.mjtCatBit.mjCAT_DYNAMIC
+        mujoco.mjv_addGeoms(model, spare, mujoco.MjvOption(), mujoco.MjvPerturb(), moving, scene)
         for geom in scene.geoms[first : scene.ngeom]:
             geom.rgba = GHOST
             geom.transparent = 1
@@ -194,7 +181,7 @@ def heading(qpos: np.ndarray) -> float:
 
 
 def add_arrow(scene: mujoco.MjvScene, qpos: np.ndarray, command: np.ndarray) -> None:
-    """On the floor, in complex numbers: the path that the command asks for, or an arc for a turn on the spot."""
+    """The command's path on the floor, or an arc for a turn on the spot. Points are complex."""
     velocity = complex(*command[:2])
     turn = np.exp(1j * command[2] * np.linspace(0, 1, 12))
     if velocity:  # one second of it, from where the feet no longer hide it
@@ -204,13 +191,11 @@ def add_arrow(scene: mujoco.MjvScene, qpos: np.ndarray, command: np.ndarray) -> 
     path = complex(*qpos[:2]) + path * np.exp(1j * heading(qpos))
     back = 0.11 * np.exp(1j * np.angle(path[-2] - path[-1]))
     barbs = [(path[-1], path[-1] + back * np.exp(1j * angle)) for angle in (-0.55, 0.55)]
-    for ends in [*zip(path, path[1:]), *barbs]:
+    capsule = mujoco.mjtGeom.mjGEOM_CAPSULE
+    colour = np.array(ARROW, np.float32)
+    for line in [*zip(path, path[1:]), *barbs]:
         geom = scene.geoms[scene.ngeom]
-        capsule = mujoco.mjtGeom.mjGEOM_CAPSULE
-        mujoco.mjv_initGeom(
-            geom, capsule, np.zeros(3), np.zeros(3), np.eye(3).ravel(), np.array(ARROW, np.float32)
-        )
-        mujoco.mjv_connector(
-            geom, capsule, 0.016, *(np.array([end.real, end.imag, 0.016]) for end in ends)
-        )
+        ends = [np.array([point.real, point.imag, ARROW_RADIUS]) for point in line]
+        mujoco.mjv_initGeom(geom, capsule, np.zeros(3), np.zeros(3), np.eye(3).ravel(), colour)
+        mujoco.mjv_connector(geom, capsule, ARROW_RADIUS, *ends)
         scene.ngeom += 1

@@ -1,4 +1,4 @@
-"""The tasks as a trial of a trained policy: the controller's inputs and actions, and nothing left to chance."""
+"""The tasks as trials of a policy: the controller's observations and actions, and no chance."""
 
 import math
 from collections import deque
@@ -23,30 +23,27 @@ CPU = torch.device("cpu")
 
 
 class Delayed:
-    """A Sim whose motors get each target `ticks` physics steps late. Training only approximates this."""
+    """A Sim with an action delay of exactly `ticks` physics steps. Training approximates it."""
 
     def __init__(
         self,
         make: Callable[..., Sim],
         ticks: int,
-        worlds: Dynamics,
+        dynamics: Dynamics,
         dt: float,
         substeps: int,
         device: torch.device,
     ) -> None:
-        stride = math.gcd(
-            ticks, substeps
-        )  # the longest run of physics steps within which no target changes
-        self.sim = make(worlds, dt, stride, device)
+        stride = math.gcd(ticks, substeps)  # physics steps within which no target changes
+        self.sim = make(dynamics, dt, stride, device)
         self.strides = substeps // stride
         self.lag = ticks // stride
         self.device = self.sim.device
         self.under_way: deque[Tensor] = deque()
 
     def set_state(self, mask: Tensor, qpos: Tensor, qvel: Tensor) -> None:
-        self.under_way = self.under_way or deque(
-            [qpos[:, 7:].clone()] * self.lag
-        )  # at first, the motors hold the pose
+        if not self.under_way:  # at first, the motors hold the pose
+            self.under_way.extend([qpos[:, 7:].clone()] * self.lag)
         self.sim.set_state(mask, qpos, qvel)
 
     def step(self, target: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,6 +62,20 @@ class Report(Metrics):
         self.totals = {name: x.cpu().numpy() for name, x in values.items()}
 
 
+class TrialReport(Report):
+    """Also what the verdict needs: what the robot did, and what it was asked to do."""
+
+    def add(self, env: Any, terms: Tensor, done: Tensor, fell: Tensor) -> None:
+        super().add(env, terms, done, fell)
+        values = {"qpos": env.state.qpos, "clearance": env.state.clearance, "command": env.command}
+        if isinstance(env, Mimic):
+            values |= {"reference": env.goal.q, "reference_velocity": env.goal.qd}
+        self.totals |= {name: x.cpu().numpy() for name, x in values.items()}
+        sim = env.sim.sim if isinstance(env.sim, Delayed) else env.sim
+        if hasattr(sim, "self_contact"):
+            self.totals["self_contact"] = sim.self_contact()
+
+
 def plain_settings(policy: Policy) -> EnvArgs:
     """The paper's task at the policy's rate, with what the policy reads of its run's own."""
     own = ("critic", "privileged", "action_gain") if policy.hidden else ()
@@ -74,9 +85,12 @@ def plain_settings(policy: Policy) -> EnvArgs:
 
 def act(env: Env, policy: Policy) -> Step:
     """One step of the environment under the policy."""
-    obs = env.observe() if policy.hidden else {}
-    inputs = [env.frames, *(obs[name] for name in policy.hidden)]
-    action = policy(*(x.cpu().numpy() for x in inputs))
+    frames = env.frames.cpu().numpy()
+    if policy.motion_frames:
+        action = policy.play(frames[0], int(env.steps[0]))
+    else:
+        obs = env.observe() if policy.hidden else {}
+        action = policy(frames, *(obs[name].cpu().numpy() for name in policy.hidden))
     return env.control(torch.from_numpy(action).to(env.device))
 
 
@@ -106,7 +120,7 @@ class Trial(Env):
             friction=(friction, friction),
         )
         super().__init__(args, num_envs, make, device, **task)
-        self.log = Report()
+        self.log = TrialReport()
 
     def uniform(self, low: float, high: float, *shape: int) -> Tensor:
         """Every draw is the middle of its range, so the robot starts facing along x."""
@@ -132,7 +146,8 @@ class Walking(Trial, Velocity):
         super().__init__(policy, len(commands), **conditions)
 
     def draw_command(self) -> Tensor:
-        return self.tensor(self.commands)
+        """As far as the joystick's limits allow."""
+        return self.tensor(self.commands.clip(-self.policy.max_command, self.policy.max_command))
 
     def update_command(self) -> None:
         self.command = self.draw_command()
