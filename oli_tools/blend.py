@@ -11,7 +11,6 @@ from scipy.spatial.transform import Rotation
 from oli import robot
 from oli.motions import Clip, body, ik, resample
 from oli.motions.balance import FLATTEN, LAG, Foot, centre_over
-from oli.motions.clip import continuous
 from oli.motions.signals import RATE, UP
 from oli.motions.synthetic import ANGLE_COSTS, ease
 
@@ -53,7 +52,7 @@ def way_out(qpos: np.ndarray, rate: int) -> np.ndarray:
     else:
         path = steps(last, centre, speed, seconds)
     path = resample(Clip("", RATE, path), rate).qpos
-    path = continuous_from(last, path)
+    path[:, 3:7] *= np.sign(path[0, 3:7] @ last[3:7])  # q and -q are one rotation
 
     # Inverse kinematics only comes near both ends, so the rest is faded in
     t = np.arange(len(path))[:, None] / rate
@@ -68,11 +67,6 @@ def way_out(qpos: np.ndarray, rate: int) -> np.ndarray:
 def fade(t: np.ndarray) -> np.ndarray:
     """From 1 at 0 to 0 at 1, level at both."""
     return np.cos(np.pi / 2 * t.clip(0, 1)) ** 2
-
-
-def continuous_from(last: np.ndarray, path: np.ndarray) -> np.ndarray:
-    path[:, 3:7] *= np.sign(path[0, 3:7] @ last[3:7])
-    return path
 
 
 def euler(quaternion: np.ndarray) -> np.ndarray:

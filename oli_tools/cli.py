@@ -1,4 +1,4 @@
-"""The `oli` command. A verb is a function whose arguments are its flags, imported only when it is called."""
+"""The `oli` command. A verb is a function whose arguments are its flags, imported when called."""
 
 import pkgutil
 import sys
@@ -26,23 +26,14 @@ def main(argv: list[str] | None = None) -> None:
     verb, *flags = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if verb in ("-h", "--help"):
         lines = [f"  {name:10}{summary}" for name, (_, summary) in VERBS.items()]
-        print(
-            "usage: oli VERB ...",
-            "",
-            *lines,
-            "",
-            "`oli VERB --help` lists a verb's flags.",
-            sep="\n",
-        )
+        print("usage: oli VERB ...\n", *lines, "\n`oli VERB --help` lists its flags.", sep="\n")
         return
     if verb not in VERBS:
         sys.exit(f"error: oli has no verb {verb!r}; choose from {', '.join(VERBS)}")
     try:
         tyro.cli(pkgutil.resolve_name(VERBS[verb][0]), prog=f"oli {verb}", args=flags, config=STYLE)
-    except InputError as error:
-        sys.exit(
-            "error: " + " ".join(str(error).splitlines())
-        )  # it may quote a library's several lines
+    except InputError as error:  # which may quote a library's several lines
+        sys.exit("error: " + " ".join(str(error).splitlines()))
     except OSError as error:
         sys.exit(f"error: {error}; check the path, its permissions and the free space")
     except KeyboardInterrupt:

@@ -107,7 +107,7 @@ def wrap(
 def reorder(
     model: onnx.ModelProto, task: str, old: list[str], new: list[str], rows: int | str = 1
 ) -> onnx.ModelProto:
-    """The same policy as `obs` [rows, n] -> `actions` [rows, 31], with its joints in `new` order."""
+    """The same policy as `obs` [rows, n] -> `actions` [rows, 31], with joints in `new` order."""
     observed = columns(source=new, target=old, **layout(task))
     constants = {"in": observed, "out": columns(ACTION, old, new)}
     before = [helper.make_node("Gather", ["obs", "in"], [], axis=1)]

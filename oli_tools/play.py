@@ -110,7 +110,7 @@ def play(
         else:
             shots = playlist(list(policy.references), partial(imitate, policy), keys, once)
 
-    model = scene.build_model(meshes)
+    model = scene.build_model(meshes, view.plain_floor)
     shots = itertools.islice(shots, max(1, round(seconds * rate)) if seconds else None)
     if video:
         screens.write_video(model, shots, rate, video, view)
@@ -136,6 +136,8 @@ def check_flags(
         check_range("--seconds", seconds, 0.1, 86400)
     if video and picture:
         raise InputError("--video and --picture each need a command of their own; leave one out")
+    if view.beside and (not video or video.resolve() == view.beside.resolve()):
+        raise InputError("--beside joins two videos in a third; name a new file with --video")
     if video and video.suffix.lower() not in screens.ENCODERS:
         raise InputError(f"--video {video}: its name must end in {' or '.join(screens.ENCODERS)}")
     if picture and picture.suffix.lower() not in screens.PICTURES:

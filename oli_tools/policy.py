@@ -1,5 +1,6 @@
 """Opens a policy, from a run's folder or a controller's, and refuses one that would run wrongly."""
 
+import sys
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -143,6 +144,9 @@ def open_controller(file: Path, has_own_clips: bool) -> Policy:
         motion_frames=params.motion_frames,
     )
     policy = with_graph(policy, params.graph, params.joints)
+    if file.name == controller.MIMIC_PARAMS and not params.motion_frames:
+        problem = "is an earlier export, which fails in LimX's mimic_controller"
+        print(f"note: {file.parent} {problem}; export it with --clip NAME", file=sys.stderr)
     if params.task != "mimic" or not has_own_clips:
         return policy
     references = read_rows(file.parent / "clips", params)

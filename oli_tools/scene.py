@@ -63,12 +63,12 @@ class Shot(NamedTuple):
     ghost: np.ndarray | None = None  # the reference's qpos
 
 
-def build_model(meshes: Path | None) -> mujoco.MjModel:
+def build_model(meshes: Path | None, plain_floor: bool = False) -> mujoco.MjModel:
     spec = robot.build_spec()
     for foot in robot.FEET:
         spec.geom(f"{foot}_sole").group = 3  # hidden
     spec.add_material(name="robot", specular=0.3, shininess=0.5)
-    add_surroundings(spec)
+    add_surroundings(spec, plain_floor)
     if meshes is None:
         add_shapes(spec)
         return spec.compile()
@@ -104,7 +104,7 @@ def add_shapes(spec: mujoco.MjSpec) -> None:
                 add_geom(spec, link, kind, colour, pos=ends[0], size=second)
 
 
-def add_surroundings(spec: mujoco.MjSpec) -> None:
+def add_surroundings(spec: mujoco.MjSpec, plain_floor: bool) -> None:
     sky = spec.add_texture(name="sky", width=32, height=192)
     sky.type = mujoco.mjtTexture.mjTEXTURE_SKYBOX
     sky.builtin = mujoco.mjtBuiltin.mjBUILTIN_GRADIENT
@@ -114,7 +114,7 @@ def add_surroundings(spec: mujoco.MjSpec) -> None:
     tiles.type = mujoco.mjtTexture.mjTEXTURE_2D
     tiles.builtin = mujoco.mjtBuiltin.mjBUILTIN_CHECKER
     tiles.rgb1 = 0.5, 0.55, 0.61
-    tiles.rgb2 = 0.45, 0.5, 0.56
+    tiles.rgb2 = tiles.rgb1 if plain_floor else (0.45, 0.5, 0.56)
     floor = spec.add_material(name="floor", texuniform=True, specular=0)
     floor.texrepeat = 2, 2  # tiles of half a metre
     floor.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "tiles"

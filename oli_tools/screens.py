@@ -27,14 +27,13 @@ from oli_tools.flags import check_range
 from oli_tools.scene import Shot
 
 # A palette for each frame of a GIF: for a common one, ffmpeg would hold all frames in memory.
-PALETTES = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
-ENCODERS = {
-    ".mp4": ["-c:v", "libx264", "-crf", "20", "-pix_fmt", "yuv420p"],
-    ".gif": ["-vf", PALETTES],
+PALETTES = "split[a][b];[a]palettegen=64:stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
+ENCODERS = {  # ffmpeg's last filter, and its flags
+    ".mp4": ("format=yuv420p", ["-c:v", "libx264", "-crf", "20"]),
+    ".gif": (PALETTES, []),
 }
 PICTURES = (".png", ".jpg")
 BACKENDS = {"linux": "egl", "darwin": "cgl"}  # that need no display
-VIDEO_FPS = 25
 WINDOW_FPS = 50
 WINDOW_TEXT = mujoco.mjtFont.mjFONT_NORMAL, mujoco.mjtGridPos.mjGRID_TOPLEFT
 FONT = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")
@@ -55,6 +54,12 @@ class View:
     """in place of the command or the clip's name; "" shows none"""
     caption_size: int | None = None
     """in a video or a picture, in pixels; by default, in proportion to --size"""
+    plain_floor: bool = False
+    """draw no tiles, which makes a GIF much smaller"""
+    fps: int = 25
+    """a video's frames a second"""
+    beside: Path | None = None
+    """an earlier video, to show on the left of this one until either ends"""
 
     def check(self) -> None:
         for pixels in self.size:
@@ -63,9 +68,21 @@ class View:
             check_range("--camera", value, *limits)
         if self.caption_size is not None:
             check_range("--caption-size", self.caption_size, 4, 400)
+        check_range("--fps", self.fps, 1, 50)
+        if self.beside and not is_video(self.beside):
+            raise InputError(f"--beside {self.beside}: not a video; name one that --video wrote")
 
     def text(self, shot: Shot) -> str:
         return shot.caption if self.caption is None else self.caption
+
+
+def ffmpeg_command(*flags: str) -> list[str]:
+    return [imageio_ffmpeg.get_ffmpeg_exe(), "-v", "quiet", "-nostdin", "-y", *flags]
+
+
+def is_video(file: Path) -> bool:
+    first_frame = "-i", str(file.absolute()), "-map", "0:v", "-frames:v", "1", "-f", "null", "-"
+    return subprocess.run(ffmpeg_command(*first_frame)).returncode == 0
 
 
 def open_gl(backend: str, remedy: str) -> Any:
@@ -140,12 +157,16 @@ def write_video(
     """Each frame goes straight to ffmpeg, so a long video needs no more memory than a short one."""
     file.parent.mkdir(parents=True, exist_ok=True)
     gl = open_offscreen()
-    frames = pictures(model, at_rate(shots, rate, VIDEO_FPS), view)
+    frames = pictures(model, at_rate(shots, rate, view.fps), view)
     width, height = view.size
-    source = f"-v quiet -y -f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {VIDEO_FPS} -i -"
-    target = [*ENCODERS[file.suffix.lower()], str(file.absolute())]
+    sources = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {view.fps} -i -".split()
+    filters, encoder = ENCODERS[file.suffix.lower()]
+    if view.beside:
+        sources += ["-i", str(view.beside.absolute())]
+        left = f"[1:v]fps={view.fps},scale=-2:{height},format=rgb24[left]"
+        filters = f"{left};[left][0:v]hstack=shortest=1,{filters}"
     # imageio's writer does not report a failure of ffmpeg, so a cut-off video would be a success
-    command = [imageio_ffmpeg.get_ffmpeg_exe(), *source.split(), *target]
+    command = ffmpeg_command(*sources, "-filter_complex", filters, *encoder, str(file.absolute()))
     ffmpeg = subprocess.Popen(command, stdin=subprocess.PIPE)
     with suppress(BrokenPipeError), closing(frames), ffmpeg:
         assert ffmpeg.stdin

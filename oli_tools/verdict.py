@@ -96,7 +96,7 @@ def steps_at_rest(episode: Episode, rate: int) -> dict[str, float]:
 
 
 def shortcomings(episode: Episode, metrics: dict[str, float], rate: int) -> list[str]:
-    """Why a trial fails. A small error is not enough, since standing still has one on a calm task."""
+    """Why a trial fails. A small error is not enough: standing still has one on a calm task."""
     command = by_second(episode["command"], rate)
     velocity = command + by_second(episode["error"], rate)
     motions = {  # what was asked for, and what was made
