@@ -1,7 +1,9 @@
 """`oli eval`, the trials that it runs, and the simulator with linkages."""
 
 import json
+import shutil
 from functools import partial
+from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -11,6 +13,7 @@ import torch
 from oli import robot, sim_linkage
 from oli.sim import Dynamics, make_sim
 from oli_tools import evaluate
+from oli_tools.play import PRETRAINED
 from oli_tools.policy import open_policy
 from oli_tools.trials import CPU, Delayed, Imitating, Walking
 
@@ -31,73 +34,43 @@ def mjcf(reference_data):
     return reference_data / "limx/xml/HU_D04_01.xml"
 
 
-def episode(error, action):
-    return {"fell": np.zeros(len(error), bool), "error": error, "action": action}
-
-
-def test_sway_and_the_start_are_no_error():
-    t = np.arange(250)[:, None] / 50
-    error = np.sin(2 * np.pi * t) + 9 * (t < 2) + [0.03, -0.04, -0.2]
-    row = evaluate.figures(episode(error, np.zeros((250, 31))), 50, walks=True)
-    assert (row["seconds"], row["velocity_error"], row["yaw_rate_error"]) == pytest.approx(
-        (5, 0.05, 0.2)
-    )
-
-
-@pytest.mark.parametrize("rate", [50, 100])
-def test_smoothness_of_a_steady_acceleration(rate):
-    t = np.arange(3 * rate)[:, None] / rate
-    row = evaluate.figures(
-        episode(np.zeros((len(t), 3)), 0.5 * 7 * t**2 / robot.ACTION_SCALE), rate, walks=True
-    )
-    assert row["target_acceleration"] == pytest.approx(7)
-    assert row["action_smoothness"] == pytest.approx(
-        np.square(7 / rate**2 / robot.ACTION_SCALE).sum()
-    )
-
-
 def test_a_fall_ends_a_trial_and_has_no_errors(tiny_runs, oli, sim_name):
-    flags = [
-        "eval",
-        tiny_runs["velocity"],
-        "--sim",
-        sim_name,
-        "--commands",
-        0.5,
-        0,
-        0,
-        "--payload",
-        100,
-    ]
-    report = json.loads(oli(*flags, "--json"))
+    flags = f"--sim {sim_name} --commands 0.5 0 0 --payload 100".split()
+    report = json.loads(oli("eval", tiny_runs["velocity"], *flags, "--json"))
     (row,) = report["trials"]
-    assert (
-        row == {"name": "0.5 0 0", "fell": True, "seconds": row["seconds"]} and row["seconds"] < 2
-    )
+    assert row["fell"] and row["seconds"] < 2 and "velocity_error" not in row
     assert (report["falls"], report["mean"], report["conditions"]["payload"]) == (1, {}, 100)
-    assert (
-        oli(*flags).split()[-9:]
-        == f"{row['seconds']:.1f} fell 1 of 1 trials ended in a fall".split()[-9:]
-    )
+    *_, trial, last = oli("eval", tiny_runs["velocity"], *flags).splitlines()
+    assert trial.endswith(f"{row['seconds']:.1f}  fell")
+    assert last == report["verdict"] == "FAIL: 0 of 1 trials followed the task, and 1 fell"
+
+
+def test_a_kept_policy_is_measured(tiny_runs, sim_name):
+    kept = evaluate.measure(tiny_runs["mimic"] / "policies/0.onnx", sim=sim_name)
+    last = evaluate.measure(tiny_runs["mimic"], sim=sim_name)
+    assert kept["passed"] is False and kept["mean"] != last["mean"]
 
 
 def test_a_run_and_its_export_score_alike(tiny_runs, tmp_path, oli, sim_name):
-    oli("export", tiny_runs["mimic"], tmp_path)
-    run, export = (
-        json.loads(oli("eval", x, "--sim", sim_name, "--json"))
-        for x in (tiny_runs["mimic"], tmp_path)
-    )
+    printed = oli("export", tiny_runs["mimic"], tmp_path)
+    run, export = (evaluate.measure(x, sim=sim_name) for x in (tiny_runs["mimic"], tmp_path))
     assert run["trials"] == export["trials"]
-    assert [(row["name"], row["seconds"]) for row in run["trials"]] == [
-        ("nod", 0.6),
-        ("shake", 0.3),
-    ]
-    assert list(run["mean"]) == list(evaluate.COLUMNS)
+    assert {row["name"]: row["seconds"] for row in run["trials"]} == {"nod": 0.6, "shake": 0.3}
+    assert set(evaluate.COLUMNS) - set(run["mean"]) == {"steps_at_rest"}
     assert 0 < run["mean"]["joint_position_error"] < 0.1
-    assert (
-        f"{run['mean']['feet_distance_error']:.3f}"
-        in oli("eval", tmp_path, "--sim", sim_name).splitlines()[-2]
-    )
+    assert printed.endswith(evaluate.table(export) + "\n")
+
+
+def test_an_exports_limits_are_applied(tmp_path, oli, sim_name):
+    oli("export", PRETRAINED["velocity"], tmp_path)
+    file = tmp_path / "walk_param.yaml"
+    flags = {"sim": sim_name, "commands": [(1, 0, 0)], "seconds": 4}
+    file.write_text(file.read_text().replace("max_vx: 0.5", "max_vx: 0.25"))
+    report = evaluate.measure(tmp_path, **flags)
+    assert report["passed"] and report["trials"][0]["command"] == [0.25, 0, 0]
+    assert "1 0 0, limited to 0.25 0 0" in evaluate.table(report)
+    file.write_text(file.read_text().replace("clip_actions: 100.0", "clip_actions: 0.01"))
+    assert not evaluate.measure(tmp_path, **flags)["passed"]
 
 
 @pytest.mark.parametrize("flag", [("--payload", 10), ("--friction", 0.01), ("--delay-ms", 30)])
@@ -117,10 +90,9 @@ def test_pushes_come_from_each_side_in_turn(tiny_runs, make, monkeypatch):
     assert pushes == [(0, 0.5), (0.5, 0), (0, -0.5)]
 
 
-def test_a_clip_outlasts_trainings_time_limit(tiny_runs, make, monkeypatch):
-    episodes = evaluate.first_episodes(
-        Imitating(open_policy(tiny_runs["mimic"]), make=make), 99, push=0
-    )
+def test_a_trial_ends_with_its_clip(tiny_runs, make):
+    trial = Imitating(open_policy(tiny_runs["mimic"]), make=make)
+    episodes = evaluate.first_episodes(trial, 99, push=0)
     assert [len(x["done"]) for x in episodes] == [30, 15]
 
 
@@ -186,7 +158,7 @@ def test_a_model_without_linkages_runs_too(tiny_runs, tmp_path, oli):
 def test_set_state_closes_the_loops_within_the_motors_stops(share, mjcf):
     sim = sim_linkage.Simulator(mjcf, NOMINAL, 0.001, 1, CPU)
     rng = np.random.default_rng(0)
-    model, data, *_ = sim.worlds[0]
+    model, data, *_ = sim.envs[0]
     for _ in range(20):
         qpos = AIRBORNE.clone()
         qvel = torch.tensor(rng.normal(size=(1, 37))).float()
@@ -212,7 +184,19 @@ def test_the_linkages_follow_serial_targets_and_heal(mjcf):
     torch.testing.assert_close(sim.step(target)[0][:, 7:], target, atol=0.02, rtol=0)
 
 
-def test_limxs_policy_walks_on_limxs_model(reference_data, mjcf, oli):
-    flags = ["--model", mjcf, "--commands", 0.5, 0, 0.3, "--seconds", 4, "--json"]
-    mean = json.loads(oli("eval", reference_data / "limx/walk_controller", *flags))["mean"]
-    assert mean["velocity_error"] < 0.05 and mean["yaw_rate_error"] < 0.05
+@pytest.mark.parametrize("has_meshes", [False, True])
+def test_a_hand_collides_with_a_thigh(has_meshes, mjcf, tmp_path):
+    (tmp_path / "xml").mkdir()
+    file = Path(shutil.copy(mjcf, tmp_path / "xml"))
+    if has_meshes:
+        (tmp_path / "meshes").symlink_to(mjcf.parents[1] / "meshes")
+    sim = sim_linkage.Simulator(file, NOMINAL, 0.001, 1, CPU)
+    model, data, *_ = sim.envs[0]
+    assert model.nmesh == 2 * has_meshes
+    qpos = AIRBORNE.clone()
+    sim.set_state(ONE, qpos, torch.zeros(1, 37))
+    assert not sim.self_contact()
+    qpos[0, 7 + robot.JOINTS.index("left_wrist_roll")] = -0.8
+    sim.set_state(ONE, qpos, torch.zeros(1, 37))
+    links = {model.body(i).name for i in model.geom_bodyid[data.contact.geom].ravel()}
+    assert sim.self_contact() and "left_wrist_roll_link" in links

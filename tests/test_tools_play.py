@@ -1,4 +1,4 @@
-"""`oli play`. The tests that draw run it as a process of its own, with one kind of OpenGL context."""
+"""`oli play`. A test that draws has a process of its own, with one kind of OpenGL context."""
 
 import ctypes.util
 import itertools
@@ -17,9 +17,11 @@ import pytest
 
 from oli import robot
 from oli_tools import play, scene, screens
+from oli_tools.blend import STANDING
 from oli_tools.policy import open_policy
 
-STANDING = np.array([0, 0, robot.STANDING_HEIGHT, 1, 0, 0, 0, *robot.HOME])
+VIDEO = "screens.write_video(model, shots, 25, pathlib.Path('{}'), view)"
+WINDOW = "screens.open_window(model, shots, 50, '', keys.append, view)"
 PLAIN = {
     name: value
     for name, value in os.environ.items()
@@ -106,9 +108,8 @@ def test_the_arrow_points_where_the_command_does():
     facing_y = np.concatenate([[5, 0, 0.9, 0.5**0.5, 0, 0, 0.5**0.5], robot.HOME])
     x, y, _ = extras(scene.Shot(facing_y, "", command=np.array([1.0, 0, 0])))[-3]
     assert x == pytest.approx(5) and y > 1
-    assert (
-        extras(scene.Shot(STANDING, "", command=np.array([0, 0, 1.0])))[-3][1] > 0.2
-    )  # it ends on the left
+    turning_left = scene.Shot(STANDING, "", command=np.array([0, 0, 1.0]))
+    assert extras(turning_left)[-3][1] > 0.2
 
 
 def test_the_ghost_is_a_whole_robot_at_its_own_place():
@@ -134,6 +135,12 @@ def test_wrong_meshes(tiny_runs, tmp_path, refusal):
         ("velocity", "--video out.avi", "must end in .mp4 or .gif"),
         ("velocity", "--size 641 480", "--size 641: must be even"),
         ("velocity", "--size 0 480", "--size 0: must be from"),
+        ("velocity", "--picture out.bmp", "must end in .png or .jpg"),
+        ("velocity", "--picture out.png --video out.mp4", "leave one out"),
+        ("velocity", "--camera 0 0 0", "--camera 0: must be from"),
+        ("velocity", "--caption-size 0", "--caption-size 0: must be from"),
+        ("velocity", "--fps 0", "--fps 0: must be from"),
+        ("velocity", "--beside typo.mp4 --video out.mp4", "--beside typo.mp4: not a video"),
         ("velocity", "--seconds 0", "--seconds 0: must be from"),
         ("velocity", "--command nan 0 0", "--command nan: must be from"),
         ("velocity", "--task mimic", "leave out --task mimic"),
@@ -154,7 +161,9 @@ def show(screen, *prefix, **environment):
 import itertools, pathlib, sys, numpy as np
 from oli import InputError
 from oli_tools import scene, screens
-model, keys = scene.build_model(None), []
+model = scene.build_model(None)
+keys = []
+view = screens.View(size=(80, 60))
 model.vis.quality.shadowsize = model.vis.quality.offsamples = 0
 walk = (scene.Shot(model.key_qpos[0] + np.eye(38)[0] * i / 50, "") for i in itertools.count())
 shots = itertools.takewhile(lambda shot: not keys, walk)
@@ -173,14 +182,32 @@ print(keys)"""
 @pytest.mark.parametrize("suffix", [".mp4", ".gif"])
 def test_a_video_follows_the_robot_without_a_display(suffix, tmp_path):
     file = tmp_path / "new" / f"video{suffix}"
-    result = show(
-        f"screens.write_video(model, itertools.islice(shots, 0, 500, 100), 25, pathlib.Path('{file}'), (80, 60))"
-    )
+    result = show("shots = itertools.islice(shots, 0, 500, 100); " + VIDEO.format(file))
     assert (result.returncode, result.stderr) == (0, "")
     frames = iio.imread(file, index=None)[..., :3]
     assert frames.shape == (5, 60, 80, 3)
     white = frames[:, 25:].min(3) > 170  # below the sky, only the robot is
     assert white[..., 30:50].any((1, 2)).all() and not white[..., :25].any()
+
+
+@needs_egl
+def test_a_picture_has_its_size_camera_and_caption(tmp_path):
+    views = {"plain": "", "far": "camera=(130, -12, 20)", "named": "caption='Oli', caption_size=14"}
+    write = (
+        "screens.write_picture(model, next(walk), pathlib.Path('{}'), screens.View((81, 60), {}))"
+    )
+    result = show("; ".join(write.format(tmp_path / f"{x}.png", views[x]) for x in views))
+    assert (result.returncode, result.stderr) == (0, "")
+    plain, far, named = (iio.imread(tmp_path / f"{name}.png") for name in views)
+    assert plain.shape == (60, 81, 3)
+    assert (far[25:].min(2) > 170).sum() < (plain[25:].min(2) > 170).sum() / 4
+    assert named[:25, :28].max(2).min() < 60 < plain[:25, :28].max(2).min()
+
+
+def test_a_plain_floor_has_one_colour():
+    for is_plain, count in ((True, 1), (False, 2)):
+        tiles = scene.build_model(None, is_plain).texture("tiles").data
+        assert len(np.unique(tiles.reshape(-1, 3), axis=0)) == count
 
 
 @pytest.fixture
@@ -189,7 +216,8 @@ def frames_alive(monkeypatch):
     frames = []
     counts = []
 
-    def pictures(model, shots, width, height):
+    def pictures(model, shots, view):
+        width, height = view.size
         for _ in shots:
             frames.append(weakref.ref(frame := np.zeros((height, width, 3), np.uint8)))
             counts.append(sum(ref() is not None for ref in frames))
@@ -200,37 +228,34 @@ def frames_alive(monkeypatch):
     return counts
 
 
-def test_frames_are_streamed(head_clips, tmp_path, oli, frames_alive):
-    oli(
-        "play",
-        head_clips / "nod.csv",
-        "--motion-fps",
-        50,
-        "--seconds",
-        2,
-        "--video",
-        tmp_path / "video.mp4",
-    )
+@pytest.fixture
+def nod(head_clips):
+    return "play", head_clips / "nod.csv", "--motion-fps", 50
+
+
+def test_frames_are_streamed(nod, tmp_path, oli, frames_alive):
+    oli(*nod, "--seconds", 2, "--video", tmp_path / "video.mp4")
     assert len(frames_alive) == 50 and max(frames_alive) <= 2
 
 
-def test_a_video_that_cannot_be_written(head_clips, tmp_path, refusal, frames_alive):
-    (video := tmp_path / "video.mp4").mkdir()
-    assert "ffmpeg could not write it" in refusal(
-        "play", head_clips / "nod.csv", "--motion-fps", 50, "--video", video
-    )
+def test_two_videos_side_by_side(nod, tmp_path, oli, refusal, frames_alive):
+    left = tmp_path / "left.gif"
+    both = tmp_path / "both.mp4"
+    oli(*nod, "--seconds", 1, "--size", 100, 100, "--video", left)
+    oli(*nod, "--seconds", 2, "--size", 80, 60, "--fps", 10, "--beside", left, "--video", both)
+    assert iio.imread(both, index=None).shape == (10, 60, 140, 3)
+    assert "name a new file with --video" in refusal(*nod, "--beside", left, "--video", left)
+
+
+def test_a_video_that_cannot_be_written(nod, tmp_path, refusal, frames_alive):
+    (tmp_path / "video.mp4").mkdir()
+    assert "ffmpeg could not write it" in refusal(*nod, "--video", tmp_path / "video.mp4")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="takes away Linux's display and drivers")
 @pytest.mark.parametrize(
     ("screen", "remedy"),
-    [
-        (
-            "screens.write_video(model, shots, 50, pathlib.Path('unused.mp4'), (80, 60))",
-            "apt install libegl1",
-        ),
-        ("screens.open_window(model, shots, 50, '', keys.append)", "add --video"),
-    ],
+    [(VIDEO.format("unused.mp4"), "apt install libegl1"), (WINDOW, "add --video")],
 )
 def test_missing_opengl_gets_one_line(screen, remedy):
     result = show(screen, __EGL_VENDOR_LIBRARY_FILENAMES="none.json")
@@ -244,33 +269,19 @@ def test_missing_opengl_gets_one_line(screen, remedy):
     reason="needs OSMesa absent",
 )
 def test_a_chosen_back_end_that_is_missing_gets_one_line():
-    result = show(
-        "screens.write_video(model, shots, 50, pathlib.Path('unused.mp4'), (80, 60))",
-        MUJOCO_GL="osmesa",
-    )
+    result = show(VIDEO.format("unused.mp4"), MUJOCO_GL="osmesa")
     assert len(result.stderr.splitlines()) == 1 and "leave MUJOCO_GL unset" in result.stderr
 
 
-def test_macos_is_told_of_mjpython(head_clips, refusal, monkeypatch):
+def test_macos_is_told_of_mjpython(nod, refusal, monkeypatch):
     monkeypatch.setattr(screens, "sys", SimpleNamespace(platform="darwin"))
     monkeypatch.setattr("mujoco.viewer.sys", screens.sys)
-    assert "mjpython -m oli_tools.cli" in refusal(
-        "play", head_clips / "nod.csv", "--motion-fps", 50
-    )
+    assert "mjpython -m oli_tools.cli" in refusal(*nod)
 
 
 @needs_x
 def test_the_viewer_hears_keys_and_closes_cleanly():
     press = "while kill -0 $! 2>/dev/null; do xdotool mousemove 100 100 key Up; sleep 0.2; done"
-    prefix = [
-        "xvfb-run",
-        "-a",
-        "-s",
-        "-screen 0 400x300x24 -noreset",
-        "sh",
-        "-c",
-        f'"$@" & {press}; wait $!',
-        "sh",
-    ]
-    result = show("screens.open_window(model, shots, 50, '', keys.append)", *prefix)
+    display = "xvfb-run", "-a", "-s", "-screen 0 400x300x24 -noreset"
+    result = show(WINDOW, *display, "sh", "-c", f'"$@" & {press}; wait $!', "sh")
     assert result.returncode == 0 and result.stdout.startswith(f"[{play.UP}")
