@@ -20,7 +20,6 @@ from oli.motions import Clip, save_clips
 from oli_tools import controller
 from oli_tools.evaluate import measure
 from oli_tools.export import export
-from oli_tools.play import PRETRAINED
 from oli_tools.policy import open_policy
 
 # Where each block of 31 joints starts, written out from the controller's frames.
@@ -133,9 +132,9 @@ def test_the_joystick_stays_within_the_trained_commands(exports, sim_name):
 
 
 @pytest.mark.parametrize("name", ["no", "007", "a: [b] #c"])
-def test_a_runs_name_stays_text(name, run, tmp_path, oli):
-    oli("export", run.rename(tmp_path / name), tmp_path / "out")
-    assert yaml.safe_load((tmp_path / "out/walk_param.yaml").read_text())["source"]["run"] == name
+def test_a_runs_name_stays_text(name, tiny_runs, tmp_path, oli):
+    oli("export", shutil.copytree(tiny_runs["mimic"], tmp_path / name), tmp_path / "out")
+    assert yaml.safe_load((tmp_path / "out/clips_param.yaml").read_text())["source"]["run"] == name
 
 
 def test_exporting_again_replaces_only_the_export(exported, tiny_runs, head_clips, oli):
@@ -166,10 +165,10 @@ def test_a_users_file_is_not_overwritten(name, exported, tiny_runs, refusal):
     assert contents(exported) == before
 
 
-def test_an_export_that_passes_is_kept_unless_forced(run, tmp_path, oli, refusal):
+def test_an_export_that_passes_is_kept_unless_forced(run, tiny_runs, tmp_path, oli, refusal):
     out = tmp_path / "out"
     assert oli("export", run, out).splitlines()[-1].startswith("FAIL:")
-    assert oli("export", PRETRAINED["velocity"], out).splitlines()[-1].startswith("PASS:")
+    assert oli("export", tiny_runs["mimic"], out).splitlines()[-1].startswith("PASS:")
     before = contents(out)
     assert "holds an export that passes, and this one fails" in refusal("export", run, out)
     assert contents(out) == before
@@ -183,7 +182,7 @@ def test_a_clip_that_passes_through_the_body_is_named_and_not_exported(
     qpos = np.tile([0, 0, robot.STANDING_HEIGHT, 1, 0, 0, 0, *robot.HOME], (10, 1))
     qpos[:, 7 + robot.JOINTS.index("left_shoulder_roll")] = -0.2
     run = shutil.copytree(tiny_runs["mimic"], tmp_path / "run")
-    save_clips(run / "clips.npz", [Clip("through", 50, qpos)])
+    save_clips([Clip("through", 50, qpos)], run / "clips.npz")
     measure(run, sim=sim_name)
     assert capsys.readouterr().err.count("through: a limb passes through the body") == 1
     for flags in ([], ["--clip", "through"], ["--force"]):
