@@ -4,6 +4,8 @@ The clip itself is kept whole. After it come steps that brake and bring the feet
 way in is the way out of the reversed clip, reversed, since a pendulum swings alike in both.
 """
 
+from typing import NamedTuple
+
 import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -15,19 +17,31 @@ from oli.motions.signals import RATE, UP
 from oli.motions.synthetic import ANGLE_COSTS, ease
 
 STANDING = np.array([0, 0, robot.STANDING_HEIGHT, 1, 0, 0, 0, *robot.HOME])
-SWING = 0.36  # s, with a foot in the air
+SWING = 0.42  # s, with a foot in the air
+FIRST_SWINGS = np.arange(0.16, 0.6, 0.02)  # s, to choose from, since a clip ends at any phase
 TRANSFER = 0.1  # s, with both on the floor
 SHIFT = 0.5  # s, to put the weight on one foot, from rest
 SETTLE = 0.6  # s, after the last step
 SEAM = 0.2  # s, over which the clip's last velocities die away
-BRAKING = 0.6  # m/s that one step takes off
-LONGEST_STEP = 0.55  # m
+BRAKING = 0.35  # m/s that one step takes off
+LONGEST_STEP = 0.7  # m
+NUDGE = 0.15  # m: the furthest that footprints are moved to catch the body
 NARROWEST = 0.2  # m, between the ankles
-STEP_HEIGHT = 0.05  # m
+STEP_HEIGHT = 0.07  # m
 CROUCH = 0.02  # m, while stepping
 JOINT_SPEED = 1.5  # rad/s, on average, of the joint that has furthest to go
+FOOT_SPEED = 0.4  # m/s, of a foot that comes down while the body balances on the other
+WINDOW = 0.3  # s, over which the clip's last speed is taken
 SLOW = 0.2  # m/s
 NEAR = 0.04  # m: feet this near to their standing places need no step
+TIME_CONSTANT = np.sqrt(LAG) / RATE  # s, of the body as an inverted pendulum
+
+
+class Step(NamedTuple):
+    side: int  # of the foot that swings
+    lift: float  # s
+    land: float  # s
+    pose: np.ndarray  # on which it lands, as `foot_poses` gives them
 
 
 def from_rest_to_rest(clip: Clip, rate: int) -> Clip:
@@ -44,7 +58,8 @@ def way_out(qpos: np.ndarray, rate: int) -> np.ndarray:
     if np.abs(last - standing_at(last)).max() < 1e-3 and np.abs(velocity).max() < 1e-2:
         return qpos[:0]
     centre = centre_of_mass(last)
-    speed = (centre - centre_of_mass(qpos[-2])) * rate
+    back = min(round(WINDOW * rate), len(qpos) - 1)
+    speed = (centre - centre_of_mass(qpos[-1 - back])) * rate / back
     seconds = max(SETTLE, np.abs(last[7:] - robot.HOME).max() / JOINT_SPEED)
     astray = np.abs(foot_poses(last) - foot_poses(standing_at(last)))[:, :3]
     if astray.max() < NEAR and np.linalg.norm(speed) < SLOW:
@@ -123,50 +138,84 @@ def footprints(last: np.ndarray, support: np.ndarray, side: int, speed: np.ndarr
     return prints[1:]
 
 
+def timed(prints: list, side: int, lift: float, first_swing: float) -> list[Step]:
+    plan = []
+    for i, pose in enumerate(prints):
+        land = lift + (SWING if i else first_swing)
+        plan.append(Step((side + i) % 2, lift, land, pose))
+        lift = land + TRANSFER
+    return plan
+
+
+def pressure_keys(plan: list[Step], support: np.ndarray) -> list:
+    """The centre of pressure is under the foot that stands, and at last between both."""
+    soles = [middle(support), *(middle(step.pose) for step in plan)]
+    keys = [(at, sole) for step, sole in zip(plan, soles) for at in (step.lift, step.land)]
+    return [*keys, (plan[-1].land + TRANSFER, (soles[-2] + soles[-1]) / 2)]
+
+
+def catching(prints: list, side: int, support: np.ndarray, capture_point: np.ndarray) -> list[Step]:
+    """The steps that catch a moving body: timed so that the footprints need the least shift."""
+
+    def shift(first_swing: float) -> np.ndarray:
+        keys = pressure_keys(timed(prints, side, 0, first_swing), support)
+        caught = centre_over(ease(keys, np.arange(0, keys[-1][0] + SETTLE, 1 / RATE)))[0]
+        return (capture_point - caught) * np.exp((first_swing + TRANSFER / 2) / TIME_CONSTANT)
+
+    first_swing = min(FIRST_SWINGS, key=lambda x: np.linalg.norm(shift(x)))
+    nudge = shift(first_swing)
+    nudge *= NUDGE / max(NUDGE, float(np.linalg.norm(nudge)))
+    return timed([pose + np.r_[nudge, 0, 0, 0] for pose in prints], side, 1 / RATE, first_swing)
+
+
+def foot_path(keys: list, own: list[Step], time: np.ndarray) -> Foot:
+    """From its first `keys`, through its `own` steps."""
+    height = np.zeros(len(time))
+    for _, lift, land, pose in own:
+        keys = [*keys, (lift, keys[-1][1]), (land, pose)]
+        height += STEP_HEIGHT * np.sin(np.pi * ((time - lift) / (land - lift)).clip(0, 1)) ** 2
+    path = ease(keys, time)
+    rotation = Rotation.from_euler("ZYX", path[:, 3:])
+    return Foot(path[:, :3] + height[:, None] * UP, rotation, height < 1e-9)
+
+
 def steps(last: np.ndarray, centre: np.ndarray, speed: np.ndarray, seconds: float) -> np.ndarray:
     """qpos [frames, 38] at RATE, of at least `seconds`, from a pose whose centre has `speed`."""
     start = foot_poses(last)
     clearance = body.sole_corners(*body.link_poses(last[None]))[0, ..., 2].min(1)
-    capture_point = centre + speed * np.sqrt(LAG) / RATE
+    capture_point = centre + speed * TIME_CONSTANT
     is_aloft = np.ptp(clearance) > 0.02
     distance = [np.linalg.norm(middle(foot) - capture_point) for foot in start]
     side = int(np.argmax(clearance if is_aloft else distance))
     support = start[1 - side].copy()
     support[[2, 4, 5]] = foot_poses(STANDING)[0, 2], 0, 0
 
+    prints = footprints(last, support, side, speed)
     is_slow = np.linalg.norm(speed) < SLOW
-    now = SHIFT if is_slow and not is_aloft else 1 / RATE
+    if not is_slow:
+        plan = catching(prints, side, support, capture_point)
+    elif is_aloft:
+        reach = float(np.linalg.norm((prints[0] - start[side])[:3]))
+        plan = timed(prints, side, 1 / RATE, max(SWING, reach / FOOT_SPEED))
+    else:
+        plan = timed(prints, side, SHIFT, SWING)
+    pressure = [(0.0, capture_point if is_slow else middle(support)), *pressure_keys(plan, support)]
+
+    stop = plan[-1].land + TRANSFER
+    end = max(stop + SETTLE, seconds)
+    time = np.arange(0, end, 1 / RATE)
     keys = [[(0.0, foot)] for foot in start]
     keys[1 - side].append((TRANSFER, support))
-    pressure = [(0.0, capture_point if is_slow else middle(support))]
-    lifts = []
-    for landing in footprints(last, support, side, speed):
-        keys[side] += [(now, keys[side][-1][1]), (now + SWING, landing)]
-        pressure += [(at, middle(keys[1 - side][-1][1])) for at in (now, now + SWING)]
-        lifts.append((side, now))
-        now += SWING + TRANSFER
-        side = 1 - side
-    pressure.append((now, (middle(keys[0][-1][1]) + middle(keys[1][-1][1])) / 2))
-
-    end = max(now + SETTLE, seconds)
-    time = np.arange(0, end, 1 / RATE)
-    lift = np.zeros((2, len(time)))
-    for side, at in lifts:
-        lift[side] += STEP_HEIGHT * np.sin(np.pi * ((time - at) / SWING).clip(0, 1)) ** 2
-    feet = []
-    for own, height in zip(keys, lift):
-        path = ease(own, time)
-        rotation = Rotation.from_euler("ZYX", path[:, 3:])
-        feet.append(Foot(path[:, :3] + height[:, None] * UP, rotation, height < 1e-9))
+    feet = [foot_path(keys[i], [x for x in plan if x.side == i], time) for i in range(2)]
 
     # The pendulum's own decaying motion moves the path's start to where the centre is
     centres = centre_over(ease(pressure, time))
-    centres += (centre - centres[0]) * np.exp(-time * RATE / np.sqrt(LAG))[:, None]
+    centres += (centre - centres[0]) * np.exp(-time / TIME_CONSTANT)[:, None]
     first = np.r_[last[2], euler(last[3:7])]
     upright = np.r_[robot.STANDING_HEIGHT, first[1], 0, 0]
     crouched = upright - [CROUCH, 0, 0, 0]
-    base = ease([(0, first), (now - TRANSFER, crouched), (end, upright)], time)
+    base = ease([(0, first), (plan[-1].land, crouched), (end, upright)], time)
     position = centres + (last[:3] - centre) * FLATTEN + base[:, :1] * UP
     links = {"base": (position, Rotation.from_euler("ZYX", base[:, 1:]))}
-    angles = ease([(0, last[7:]), (max(now, seconds), robot.HOME)], time)
+    angles = ease([(0, last[7:]), (max(stop, seconds), robot.HOME)], time)
     return ik.solve(links, feet, centres, angles, ANGLE_COSTS)
