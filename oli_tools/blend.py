@@ -17,17 +17,17 @@ from oli.motions.signals import RATE, UP
 from oli.motions.synthetic import ANGLE_COSTS, ease
 
 STANDING = np.array([0, 0, robot.STANDING_HEIGHT, 1, 0, 0, 0, *robot.HOME])
-SWING = 0.42  # s, with a foot in the air
-FIRST_SWINGS = np.arange(0.16, 0.6, 0.02)  # s, to choose from, since a clip ends at any phase
+SWING = 0.36  # s, with a foot in the air
+FIRST_SWINGS = np.arange(0.3, 0.6, 0.02)  # s, to choose from, since a clip ends at any phase
 TRANSFER = 0.1  # s, with both on the floor
-SHIFT = 0.5  # s, to put the weight on one foot, from rest
+SHIFT = 1.2  # s, to put the weight on one foot, from rest
 SETTLE = 0.6  # s, after the last step
 SEAM = 0.2  # s, over which the clip's last velocities die away
 BRAKING = 0.35  # m/s that one step takes off
 LONGEST_STEP = 0.7  # m
 NUDGE = 0.15  # m: the furthest that footprints are moved to catch the body
 NARROWEST = 0.2  # m, between the ankles
-STEP_HEIGHT = 0.07  # m
+STEP_HEIGHT = 0.06  # m
 CROUCH = 0.02  # m, while stepping
 JOINT_SPEED = 1.5  # rad/s, on average, of the joint that has furthest to go
 FOOT_SPEED = 0.4  # m/s, of a foot that comes down while the body balances on the other
