@@ -224,7 +224,13 @@ class Mimic(Env):
         self.start()
 
     def reference_rows(self) -> list[np.ndarray]:
-        return [reference_rows(clip, self.args.control_rate) for clip in self.clips]
+        rate = self.args.control_rate
+        clips = self.clips
+        if self.args.from_rest:
+            from oli.motions.blend import from_rest_to_rest  # whose solver is slow to import
+
+            clips = [from_rest_to_rest(clip, rate) for clip in clips]
+        return [reference_rows(clip, rate) for clip in clips]
 
     def go_to(self, index: Tensor) -> None:
         self.index = index

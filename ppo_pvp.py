@@ -100,9 +100,9 @@ class Args:
 # fmt: off
 PRESETS: dict[str, dict[str, Any]] = {
     "default": dict(total_timesteps=6_000_000),
-    "mimic": dict(total_timesteps=10_000_000, num_envs=512, update_epochs=2, num_minibatches=8,
-                  target_kl=0.04, kl_decay=0.0, gamma=0.98, gae_lambda=0.9, ent_coef=0.001,
-                  init_std=0.8, encoder=(256, 64), std_floor=0.01),
+    "mimic": dict(total_timesteps=10_000_000, num_envs=512, num_minibatches=8, target_kl=0.06,
+                  kl_decay=0.003, gamma=0.98, gae_lambda=0.9, ent_coef=0.001, init_std=0.8,
+                  encoder=(256, 64), std_floor=0.01),
     "paper": dict(total_timesteps=30_000 * 4096 * 32, keep_every=500, num_envs=4096, num_steps=32,
                   update_epochs=5, num_minibatches=4, optimizer="adam", target_kl=0.01,
                   kl_decay=0.0, adapt_each="minibatch", gamma=0.99, gae_lambda=0.95, value_clip=0.2,

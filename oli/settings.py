@@ -105,6 +105,8 @@ class Settings(Motions, Kind):
     """taken from the reward of the step in which the robot falls"""
     adaptive_sampling: bool = False
     """mimic: start more episodes shortly before recent failures"""
+    from_rest: bool = False
+    """mimic: also learn the way from standing into each clip and back, as an export plays it"""
 
     actor: tuple[str, ...] = ()
     """what the actor observes of each of the controller's frames"""
@@ -134,7 +136,7 @@ class Settings(Motions, Kind):
             least, most = getattr(self, name)
             if least > most:
                 refuse(name, "give the lower end of the range first")
-        for name in (*vars(Motions()), "residual", "adaptive_sampling"):
+        for name in (*vars(Motions()), "residual", "adaptive_sampling", "from_rest"):
             if self.task != "mimic" and getattr(self, name) != getattr(Settings, name):
                 refuse(name, "this is for imitation; add --task mimic")
         walking = "clock", "legs_only", "command_seconds", "standing_share", "zero_share"

@@ -76,7 +76,7 @@ def export(
 
 def blended(policy: Policy) -> Policy:
     """With its one clip as LimX's program needs it: from standing to standing."""
-    from oli_tools.blend import from_rest_to_rest  # other exports need not wait for its solver
+    from oli.motions.blend import from_rest_to_rest  # other exports need not wait for its solver
 
     played = from_rest_to_rest(policy.clips[0], policy.rate)
     try:

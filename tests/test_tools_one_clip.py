@@ -12,8 +12,7 @@ import yaml
 from scipy.spatial.transform import Rotation
 
 from oli import robot
-from oli.motions import Clip, body, reference_rows
-from oli_tools import blend
+from oli.motions import Clip, blend, body, reference_rows
 from oli_tools.evaluate import measure
 from oli_tools.export import export
 from oli_tools.params import clip_from_rows

@@ -16,8 +16,8 @@ import numpy as np
 import pytest
 
 from oli import robot
+from oli.motions.blend import STANDING
 from oli_tools import play, scene, screens
-from oli_tools.blend import STANDING
 from oli_tools.policy import open_policy
 
 VIDEO = "screens.write_video(model, shots, 25, pathlib.Path('{}'), view)"

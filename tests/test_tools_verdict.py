@@ -10,8 +10,8 @@ from onnx import helper
 
 from oli import robot
 from oli.motions import Clip, reference_rows
+from oli.motions.blend import STANDING
 from oli_tools import controller, verdict
-from oli_tools.blend import STANDING
 from oli_tools.evaluate import measure
 from oli_tools.play import PRETRAINED
 from oli_tools.policy import open_policy

@@ -11,8 +11,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from oli import robot
-from oli.motions import Clip, body, ik, resample
+from oli.motions import body, ik
 from oli.motions.balance import FLATTEN, LAG, Foot, centre_over
+from oli.motions.clip import Clip, resample
 from oli.motions.signals import RATE, UP
 from oli.motions.synthetic import ANGLE_COSTS, ease
 
