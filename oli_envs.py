@@ -1,15 +1,19 @@
 """The PvP paper's two tasks for the LimX Oli humanoid: observations, rewards and resets.
 
 A step's reward is  dt · max(0, Σ weight · term) - fall_cost · fell.  `--preset paper` has the terms
-and weights of this file. The default, quick, has other weights (oli/presets.py), adds reward
-shaping (oli/shaping.py), and lets some weights grow by a curriculum. oli/env.py does the stepping.
+and weights of this file. The default, quick, has others (oli/presets.py), some of which grow by a
+curriculum. Its walker earns mostly by reward shaping (oli/shaping.py, oli/gait.py): for stepping,
+for standing when told to, and for tracking the command on average over 0.1 s, which takes the
+place of `planar_velocity` and `yaw_rate`. oli/env.py does the stepping.
 
 A script needs only this of an environment; examples/gym_envs.py is another one.
 
     obs = env.observe()   "actor", "critic" and "privileged", each [envs, width]
     obs, reward, terminated, truncated, final = env.step(action)
                           `final` is the critic's observation before the automatic resets
-    env.num_actions       and, for PvP, env.proprioceptive: which of the critic's entries are
+    env.num_actions
+    env.proprioceptive    for PvP: a mask of the critic's entries that the robot has too
+    env.mirror(name, x)   optional: x with left and right swapped
 """
 
 from dataclasses import dataclass, replace
@@ -47,7 +51,7 @@ OBSERVATIONS = {
     "joint_position": Observation(lambda env: env.state.q - env.motors.home, PER_JOINT, 1.0, 0.075),
     "joint_velocity": Observation(lambda env: env.state.qd, PER_JOINT, 0.05, 0.25),
     "last_action": Observation(lambda env: env.last_action, PER_JOINT),
-    # Privileged: only a simulator has these
+    # Only a simulator has these. --critic and --privileged choose among them
     "velocity": Observation(lambda env: env.state.velocity, VECTOR, 2.0),
     "world_velocity": Observation(lambda env: env.state.qvel[:, :3], VECTOR, 2.0),
     "height": Observation(lambda env: env.state.height[:, None], SCALAR),

@@ -1,8 +1,9 @@
 """PPO with PvP (arXiv 2512.13093) for the LimX Oli humanoid.
 
 PvP adds a loss for state representation learning (SRL). The policy's encoder f sees each state
-twice: s has the privileged part, and s~ has zeros in its place. A predictor h must turn each one's
-latent into the other's. The policy acts on s~ alone, so the robot needs nothing privileged.
+twice: s is the actor's observation o with the privileged part, by default the root's velocity, and
+s~ has zeros in that part's place. A predictor h must turn each one's latent into the other's. The
+policy acts on s~ alone, so the robot needs nothing privileged.
 """
 
 import math
@@ -239,7 +240,7 @@ class PvP(nn.Module):
     def __init__(self, obs: Tensors, proprioceptive: Tensor, args: Args) -> None:
         super().__init__()
         self.target = args.srl_target
-        self.proprioceptive = proprioceptive  # which entries of the critic's observation are
+        self.proprioceptive = proprioceptive  # a mask of the critic's observation
         latent = args.encoder[-1]
         self.predictor = nn.Sequential(
             nn.Linear(latent, args.predictor_width, bias=False),
@@ -247,7 +248,7 @@ class PvP(nn.Module):
             nn.ReLU(),
             nn.Linear(args.predictor_width, latent),
         )
-        # The first layer's weights for the privileged part. The policy has only zeros to give them
+        # f's first layer is W₁ o + W₂ privileged, and this is W₂. On s~, the policy needs only W₁
         width = obs["privileged"].shape[1]
         self.privileged = nn.Linear(width, args.encoder[0], bias=False)
         bound = (obs["actor"].shape[1] + width) ** -0.5  # as for one layer on all of s
@@ -256,10 +257,11 @@ class PvP(nn.Module):
             self.privileged.weight.requires_grad_(False).mul_(args.srl_frozen_gain)
 
     def forward(self, agent: Agent, mb: Tensors) -> Tensors:
-        if self.target == "policy":  # s = (o, privileged), and s~ = (o, 0)
+        if self.target == "policy":  # s = (o, privileged) and s~ = (o, 0), after standardising
             f = agent.actor.encoder
             parts = torch.stack([mb["privileged"], torch.zeros_like(mb["privileged"])])
-            z, z_masked = f[1:](f[0](mb["actor"]) + self.privileged(parts))
+            first_layer = f[0](mb["actor"]) + self.privileged(parts)  # of s, and of s~
+            z, z_masked = f[1:](first_layer)
         else:  # the critic's observation is s already
             f = agent.critic.encoder
             z, z_masked = f(torch.stack([mb["critic"], mb["critic"] * self.proprioceptive]))
@@ -351,7 +353,7 @@ def main(args: Args) -> None:
                 both = torch.cat([rows, rows + size]) if mirror else rows
                 mb = {name: x.index_select(0, both) for name, x in batch.items()}
                 with run.autocast:
-                    mean, z_actor = policy(mb)
+                    mean, z_actor = policy(mb)  # PPO has no use for the latents; SRL may
                     value, z_critic = critic(mb["critic"])
                     logs = losses(mean, agent.log_std, value, mb, args)
                     loss = logs.pop("loss")

@@ -351,7 +351,7 @@ def main(args: Args) -> None:
                 both = torch.cat([rows, rows + size]) if mirror else rows
                 mb = {name: x.index_select(0, both) for name, x in batch.items()}
                 with run.autocast:
-                    mean, z_actor = policy(mb)
+                    mean, z_actor = policy(mb)  # PPO has no use for the latents; SRL may
                     value, z_critic = critic(mb["critic"])
                     logs = losses(mean, agent.log_std, value, mb, args)
                     loss = logs.pop("loss")

@@ -1,7 +1,8 @@
 """rsl_rl's PPO on our environment, through its own runner: the peer in the benchmarks.
 
 It takes the flags of ppo.py, and gives rsl_rl each one that rsl_rl has a setting for, our networks
-and mirroring too. It has none for Muon, for scaling the rewards, or for --adapt-each.
+and mirroring too. It has none for Muon, for scaling the rewards, or for --adapt-each, --kl-decay
+and --std-floor.
 """
 
 import contextlib

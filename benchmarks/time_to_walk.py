@@ -24,8 +24,10 @@ class Options:
     """trainers.py has the names"""
     seeds: tuple[int, ...] = (1, 2, 3)
     """each is one run"""
-    minutes: tuple[float, ...] = (2, 4)
-    """of each trainer's runs"""
+    minutes: float = 1.5
+    """of each of our runs"""
+    peer_minutes: float = 4
+    """of each of rsl_rl's"""
     model: Path | None = None
     """LimX's HU_D04_01.xml, to judge on; without it, training's model"""
     keep: Path | None = None
@@ -45,7 +47,8 @@ def time_to_walk(trainer: str, folder: Path, flags: list, model: Path | None) ->
 def table(options: Options, flags: list[str]) -> None:
     print_heading("Trainer", "Median, s", *(f"Seed {seed}" for seed in options.seeds))
     with tempfile.TemporaryDirectory() as scratch:
-        for trainer, minutes in zip(options.trainers, options.minutes, strict=True):
+        for trainer in options.trainers:
+            minutes = options.peer_minutes if trainer == "rsl_rl" else options.minutes
             times = []
             for seed in options.seeds:
                 folder = Path(options.keep or scratch, f"{trainer}_{seed}")

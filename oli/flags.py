@@ -55,6 +55,7 @@ class RunArgs:
 # These make a run what it is. The other flags of RunArgs may change on --resume.
 IDENTITY = ("seed", "exp_name")
 MAY_CHANGE = [field.name for field in fields(RunArgs) if field.name not in IDENTITY]
+KINDS = ("task", "preset")  # each stands for its defaults
 STYLE = (tyro.conf.OmitArgPrefixes,)
 
 
@@ -99,13 +100,16 @@ def parse_args(cls: type[Args], presets: dict[str, dict], argv: list[str] | None
     for _ in range(2):  # a default may follow from another flag, or from that flag's own default
         given = tyro.cli(cls, args=without_help, default=default, config=STYLE)
         check_limits(given.env)
+        if given.run.resume:  # its own task and preset give the defaults of flags that it lacks
+            stored = read_run(Path(given.run.resume))["args"]
+            given = with_flags(given, {kind: stored[kind] for kind in KINDS if kind in stored})
         if hasattr(given.env, "defaults"):
             default = replace(blank, env=given.env.defaults())
     for name in ("resume", "run_dir", "exp_name"):
         if getattr(given.run, name) == "":
             raise InputError(f"{as_typed(name, '')}'': the name is empty")
 
-    for name in ("default", *(getattr(given.env, kind, "") for kind in ("task", "preset"))):
+    for name in ("default", *(getattr(given.env, kind, "") for kind in KINDS)):
         default = with_flags(default, presets.get(name, {}))
     if given.run.resume:
         default = with_flags(default, stored_flags(given, flatten(default)))

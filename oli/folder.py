@@ -57,7 +57,9 @@ def from_format_1(run: dict[str, Any], folder: Path) -> dict[str, Any]:
     table = json.loads(Path(__file__).with_name("format_1.json").read_bytes())
     args = run["args"]
     task = table["tasks"][f"{args['preset']} {args['task']}"]
-    flags = table["flags"] | task | table["methods"].get(run["method"], {}) | args
+    flags = table["flags"] | task | args
+    if {run["method"], *args} & set(table["with_predictor"]):  # a copy may have any name
+        flags["predictor_width"] = 512
     networks = {name: table["networks"].get(x, x) for name, x in run.get("networks", {}).items()}
     try:
         iteration, steps, *_ = read_checkpoint(folder)["progress"]
@@ -80,7 +82,9 @@ def read_checkpoint(folder: Path | str) -> dict[str, Any]:
     except Exception:  # zipfile, pickle and torch have many ways to say that a file is damaged
         pass
     copies = sorted(Path(folder).glob(f"{RESUMED}/*/checkpoint.pt"), key=os.path.getmtime)
-    remedy = f"resume {copies[-1].parent}" if copies else "restore a copy of it"
+    remedy = "restore a copy of it"
+    if copies:
+        remedy = f"copy {copies[-1].parent} to a new folder, and resume that"
     raise InputError(f"{file} is missing or damaged; {remedy}")
 
 

@@ -31,7 +31,7 @@ def remember(env: Any) -> None:
     """After each step. A swing lasts until the other leg is lifted 1 cm higher."""
     env.moving = is_moving(env)
     legs = env.state.clearance + KNEE_LIFT * env.state.q[:, KNEES]
-    env.lift = legs[:, 0] - legs[:, 1]
+    env.lift = legs[:, 0] - legs[:, 1]  # how much more the left is lifted than the right
     side = torch.where(env.lift.abs() > 0.01, env.lift.sign(), env.swing_side) * env.moving
     env.swing_time = (env.swing_time + env.dt) * (side * env.swing_side > 0)
     env.swing_side = side
@@ -90,7 +90,7 @@ REWARDS: Terms = {
     "high_feet": lambda env: (env.state.clearance - 0.08).relu().sum(1),
     "pose": pose,
     "trunk_tilt": trunk_tilt,
-    # When told to stand. Marching must still earn over 0, where the reward is clipped
+    # When told to stand. The first is a bonus, since a sum of penalties would be clipped at 0
     "standing": lambda env: (1 - env.lift.abs() / 0.15) * ~env.moving,
     "standing_velocity": lambda env: legs_at_rest(env, env.state.qd),
     "standing_pose": lambda env: legs_at_rest(env, env.state.q - env.motors.home),

@@ -19,7 +19,7 @@ QUICK: dict[str, dict[str, Any]] = {
         "push": 0.5,
         "delay": (0.0, 0.015),
         "rewards": {
-            "planar_velocity": 0.0,
+            "planar_velocity": 0.0,  # mean_velocity and mean_yaw_rate take these two's place
             "yaw_rate": 0.0,
             "base_height": 0.5,
             "vertical_velocity": -3e-3,
@@ -32,6 +32,7 @@ QUICK: dict[str, dict[str, Any]] = {
             "torque": -6e-7,
             "position_limits": -0.3,
             "velocity_limits": -0.04,
+            # Reward shaping
             "mean_velocity": 4.5,
             "mean_yaw_rate": 2.5,
             "drift": -6.0,
@@ -87,6 +88,7 @@ QUICK: dict[str, dict[str, Any]] = {
             "position_limits": -1.0,
             "torque_limits": -0.002,
             "velocity_limits": -0.2,
+            # Reward shaping
             "feet_position": 1.0,
             "feet_clearance": 1.0,
             "footfall": 2.0,

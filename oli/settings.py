@@ -100,7 +100,7 @@ class Settings(Motions, Kind):
     rewards: Finite[Table] = field(default_factory=dict)
     """the weights of reward terms; 0 switches one off"""
     curriculum: NonNegative[Table] = field(default_factory=dict)
-    """the simulated seconds over which a term grows to its weight; 0 gives it from the start"""
+    """the simulated seconds in which a term grows, quadratically, to its weight; 0 is at once"""
     fall_cost: NonNegative[float] = 0.0
     """taken from the reward of the step in which the robot falls"""
     adaptive_sampling: bool = False

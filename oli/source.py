@@ -13,7 +13,8 @@ PACKAGE = Path(__file__).parent
 
 def snapshot(script: Path, env: Any) -> tuple[dict[str, str], bytes]:
     """A digest of the script and one of the task, which ignore comments, and a zip of the files."""
-    task = {f"oli/{file.name}": file for file in sorted(PACKAGE.glob("*.py"))}
+    own = sorted([*PACKAGE.rglob("*.py"), *PACKAGE.glob("*.csv")])
+    task = {file.relative_to(PACKAGE.parent).as_posix(): file for file in own}
     for file in (PACKAGE.parent / "oli_envs.py", Path(inspect.getfile(type(env)))):
         task[file.name] = file
     digests = {}
@@ -22,6 +23,8 @@ def snapshot(script: Path, env: Any) -> tuple[dict[str, str], bytes]:
             digest = hashlib.sha256()
             for name, file in files.items():
                 archive.write(file, name)
-                digest.update(ast.unparse(ast.parse(file.read_bytes())).encode())
+                text = file.read_text("utf-8")
+                text = ast.unparse(ast.parse(text)) if file.suffix == ".py" else text
+                digest.update(text.encode())
             digests[part] = digest.hexdigest()[:6]
     return digests, buffer.getvalue()

@@ -35,6 +35,7 @@ class Entry:
     steps: int
     curves: dict[str, curves.Curve]
     folder: Path | None = None  # where its policies are, unless they have been scored
+    conditions: dict[str, Any] | None = None  # under which they were
 
 
 def compare(
@@ -66,13 +67,16 @@ def compare(
 
     by_group = pair_by_seed(entries, baseline)
     entries = [entry for group in by_group.values() for entry in group.values()]
-    add_scores(entries)
+    steps = min(entry.steps for entry in entries)
+    for entry in entries:
+        smooth_training_return(entry, steps)
+    conditions = add_scores(entries, steps)
     measures = [name for name in MEASURES if all(name in entry.curves for entry in entries)]
     if not measures:
         raise InputError("some run has no policy, and has finished no episode; train it further")
     check_names("--measure", [measure] if measure else [], measures)
     with_auc = [x for x in measures if all(entry.curves[x].shape[1] > 1 for entry in entries)]
-    measure = measure or (with_auc or measures)[0]
+    measure = measure or measures[0]
 
     rows = [describe(name, group) for name, group in by_group.items()]
     panels: curves.Panels = {}
@@ -82,8 +86,7 @@ def compare(
             row["measures"][name] = summary
         if len(panels) < 3 and name in with_auc:
             panels[MEASURES[name][0]] = {x: list(y.values()) for x, y in zip(by_group, own)}
-    steps = min(entry.steps for entry in entries)
-    report = {"measure": measure, "steps": steps, "groups": rows}
+    report = {"measure": measure, "steps": steps, "conditions": conditions, "groups": rows}
     print(dumps(plain(report)) if json else table(report))
     if panels:
         curves.draw(panels, "steps", standard_error, out)
@@ -96,20 +99,30 @@ def read_folder(folder: Path) -> Entry:
     steps = read_checkpoint(folder)["progress"][1]
     entry = Entry(groups.experiment(run), run["args"]["seed"], steps, {})
     if "charts/episodic_return" in logs:
-        points = logs["charts/episodic_return"]
-        parts = np.array_split(points, min(points.shape[1], score.MOST_POLICIES), axis=1)
-        entry.curves["training_return"] = np.transpose([(x[-1], y.mean()) for x, y in parts])
+        entry.curves["training_return"] = logs["charts/episodic_return"]
     entry.folder = None if "no_policy" in run else folder
     return entry
+
+
+def smooth_training_return(entry: Entry, budget: int) -> None:
+    """The means of equal parts of the budget, so that no run lags another."""
+    points = entry.curves.get("training_return", np.zeros((2, 0)))
+    points = points[:, points[0] <= budget]
+    if points.shape[1] > score.MOST_POLICIES:
+        parts = np.array_split(points, score.MOST_POLICIES, axis=1)
+        entry.curves["training_return"] = np.transpose([(x[-1], y.mean()) for x, y in parts])
 
 
 def read_report(file: Path) -> list[Entry]:
     try:
         entries = []
-        for group in loads(file.read_bytes())["groups"]:
+        report = loads(file.read_bytes())
+        for group in report["groups"]:
             for run in group["runs"]:
                 own = {name: np.array(x, float).reshape(2, -1) for name, x in run["curves"].items()}
-                entries.append(Entry(dict(group["settings"]), run["seed"], run["steps"], own))
+                entry = Entry(dict(group["settings"]), run["seed"], run["steps"], own)
+                entry.conditions = report["conditions"]
+                entries.append(entry)
         return entries
     except (ValueError, LookupError, TypeError, AttributeError):
         problem = "is no run's folder, nor what `oli compare --json` prints"
@@ -131,17 +144,21 @@ def pair_by_seed(entries: list[Entry], baseline: str | None) -> dict[str, dict[i
     return {name: dict(sorted(by_group[name].items())) for name in (baseline, *by_group)}
 
 
-def add_scores(entries: list[Entry]) -> None:
+def add_scores(entries: list[Entry], budget: int) -> dict[str, Any] | None:
     """All meet the conditions of the first entry, and the clips of the first that has a folder."""
     unscored = [(entry, entry.folder) for entry in entries if entry.folder]
-    if not unscored:
-        return
-    settings = entries[0].experiment
-    conditions = {name: settings[name] for name in score.CONDITIONS}
-    clips = read_clips(unscored[0][1] / "clips.npz") if settings["task"] == "mimic" else []
-    budget = min(entry.steps for entry in entries)
+    met = [entry.conditions for entry in entries if entry.conditions]
+    if unscored:
+        first, folder = unscored[0]
+        conditions = {name: entries[0].experiment[name] for name in score.CONDITIONS}
+        clips = read_clips(folder / "clips.npz") if first.experiment["task"] == "mimic" else []
+        met.append(conditions | {"clips": first.experiment["clips"]})
+    if different := [name for x in met for name in x if x[name] != met[0].get(name)]:
+        problem = f"a file's scores were made with another {different[0]}"
+        raise InputError(f"{problem}; name its runs' folders, or its baseline as --baseline")
     for entry, folder in tqdm(unscored, desc="Scoring", unit="run", leave=False, disable=None):
         entry.curves |= score.score_run(folder, entry.steps, budget, conditions, clips)
+    return met[0] if met else None
 
 
 def describe(name: str, group: dict[int, Entry]) -> dict[str, Any]:

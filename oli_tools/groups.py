@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from oli.flags import MAY_CHANGE
+from oli.flags import KINDS, MAY_CHANGE
 from oli.folder import RESUMED
 
 Experiment = dict[str, Any]
-KINDS = ("task", "preset")  # each stands for its defaults
 MOST_NAMED = 4  # of the settings that set a group apart
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from oli import InputError
 from oli.folder import KEPT
 from oli.motions import Clip
 from oli.sim import is_installed, make_sim
@@ -64,6 +65,9 @@ def score_run(
     policies = {int(x.stem): x for x in folder.glob(f"{KEPT}/*.onnx") if x.stem.isdigit()}
     policies[steps] = folder
     ages = np.array(sorted(policies))
+    if ages[0] > 1.1 * budget:
+        problem = f"keeps no policy from its first {budget:,} steps, which another run ends at"
+        raise InputError(f"{folder} {problem}; compare it with runs as long")
     nearest = {ages[np.abs(ages - x).argmin()] for x in np.linspace(0, budget, MOST_POLICIES)}
     chosen = sorted(nearest | {ages[ages >= budget][0]})
     with torch.inference_mode():

@@ -19,7 +19,7 @@ STILL = 0.01  # rad/s or m/s: a reference this slow is at rest
 class Limits(NamedTuple):
     words: str
     noticeable: float  # of a motion this large or larger, the robot must make LEAST_SHARE
-    error: float  # the largest in a trial. For a velocity, half of the one asked for if more
+    error: float  # the limit on a trial's mean. For a velocity, half of the one asked for if more
 
 
 LEAST_SHARE = 0.5

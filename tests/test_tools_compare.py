@@ -81,6 +81,12 @@ def test_runs_are_grouped_scored_and_read_back(tmp_path, oli, refusal, tiny_runs
     lines = oli("compare", tmp_path / "report.json", "--measure", "return", *out).splitlines()
     assert lines[0].startswith("Return, over 128 steps")
     assert f"{other['measures']['return']['final'][0]:.2f} (" in lines[-1]
+    train("ppo_pvp", runs / "c", "--seed 3 --noise 1")
+    noisy = tmp_path / "report.json", runs / "c", "--baseline", other["name"]
+    assert "made with another noise" in refusal("compare", *noisy, *out)
+    longer = train("ppo", tmp_path / "longer", "--keep-every 9", iterations=3).folder
+    (longer / "policies/0.onnx").unlink()
+    assert "keeps no policy from its first 128" in refusal("compare", longer, runs / "b2", *out)
     assert "choose from ppo_pvp noise" in refusal("compare", runs, "--baseline", "x", *out)
     assert "runs of one task" in refusal("compare", *tiny_runs.values(), *out)
     assert "is no run's folder" in refusal("compare", runs / "a1/args.json", *out)

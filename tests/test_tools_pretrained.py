@@ -1,30 +1,30 @@
 """The policies that come with the package."""
 
 import json
+import re
 
 import pytest
-import yaml
+from training import ROOT
 
 from oli_tools import screens
 from oli_tools.play import PRETRAINED
 
-HEAD_ORDERS = ["head_pitch_joint", "head_yaw_joint"], ["head_yaw_joint", "head_pitch_joint"]
 
-
-@pytest.mark.parametrize("head", HEAD_ORDERS)
-def test_an_export_walks_under_either_order_of_the_head(head, tmp_path, oli, sim_name):
+def test_the_walker_follows_commands_and_stands_still(tmp_path, oli, sim_name):
     oli("export", PRETRAINED["velocity"], tmp_path)
-    params = yaml.safe_load((tmp_path / "walk_param.yaml").read_text())
-    params["HumanoidRobotCfg"]["joint_names"][15:17] = (
-        head  # the graph stays: it is the robot that is wired so
-    )
-    (tmp_path / "walk_param.yaml").write_text(yaml.safe_dump(params))
-    commands = ["--commands", 0.5, 0, 0, 0, 0, 0.6]
-    report = json.loads(
-        oli("eval", tmp_path, "--sim", sim_name, *commands, "--seconds", 5, "--json")
-    )
-    assert report["falls"] == 0
-    assert report["mean"]["velocity_error"] < 0.15 and report["mean"]["yaw_rate_error"] < 0.2
+    commands = ["--commands", 0, 0, 0, 0.5, 0, 0, 0, 0, 0.6]
+    flags = ["--sim", sim_name, *commands, "--seconds", 5, "--json"]
+    report = json.loads(oli("eval", tmp_path, *flags))
+    assert report["passed"] and report["trials"][0]["steps_at_rest"] == 0
+    assert not any(trial["self_contact"] for trial in report["trials"])
+
+
+def test_the_manual_loads_the_walkers_encoder(monkeypatch):
+    page = (ROOT / "docs/add-a-method.md").read_text("utf-8")
+    monkeypatch.chdir(ROOT)
+    names = {}
+    exec(re.findall(r"```python\n(.*?)```", page, re.S)[-1], names)
+    assert names["z"].shape == (64, 64) and names["z"].std(0).min() > 0
 
 
 @pytest.mark.parametrize(("flags", "has_ghost"), [([], False), (["--task", "mimic"], True)])
