@@ -50,7 +50,7 @@ def compare(
 
     Args:
         runs: runs' folders, folders that hold runs, or files that --json has printed
-        baseline: the group to compare with; by default the first of ppo.py, or else the first
+        baseline: the first words of a group's name; by default, the first group of ppo.py
         measure: for the AUC and the steps; by default, the first of those that every run has:
             velocity_error, falls, return, yaw_rate_error, joint_error, training_return
         out: the picture to write: .png, .svg or .pdf
@@ -138,8 +138,9 @@ def pair_by_seed(entries: list[Entry], baseline: str | None) -> dict[str, dict[i
             note = f"note: {label} has seed {entry.seed} twice, and one is left out"
             print(note, file=sys.stderr)
         group[entry.seed] = max(group.get(entry.seed, entry), entry, key=lambda x: x.steps)
+    starts = [x for x in by_group if f"{x} ".startswith(f"{baseline} ")]
     of_ppo = [x for x in by_group if [*by_group[x].values()][0].experiment["method"] == "ppo"]
-    baseline = baseline or [*of_ppo, *by_group][0]
+    baseline = starts[0] if len(starts) == 1 else baseline or [*of_ppo, *by_group][0]
     check_names("--baseline", [baseline], by_group)
     return {name: dict(sorted(by_group[name].items())) for name in (baseline, *by_group)}
 
@@ -194,8 +195,8 @@ def table(report: dict[str, Any]) -> str:
     measure = report["measure"]
     title, decimals = MEASURES[measure]
     others = [x for x in report["groups"][0]["measures"] if x not in (measure, "training_return")]
-    lines = [["Group", "Seeds", "Final", "Difference", "AUC", "Difference", "Million steps"]]
-    lines[0] += [f"Final {MEASURES[name][0]}" for name in others]
+    lines = [["Group", "Seeds", "Final", "Final difference", "AUC", "AUC difference"]]
+    lines[0] += ["Million steps", *(f"Final {MEASURES[name][0]}" for name in others)]
     for group in report["groups"]:
         own = group["measures"][measure]
         line = [group["name"].replace("|", r"\|"), str(len(group["runs"]))]
@@ -208,6 +209,7 @@ def table(report: dict[str, Any]) -> str:
     widths = [max(map(len, column)) for column in zip(*lines)]
     lines.insert(1, ["-" * width for width in widths])
     rows = [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines]
-    heading = f"{title.capitalize()}, over {report['steps']:,} steps."
-    heading += f" The steps are those to the final value of {report['groups'][0]['name']}."
+    better = "higher" if "return" in measure else "lower"
+    heading = f"{title.capitalize()}, over {report['steps']:,} steps; {better} is better."
+    heading += " Differences are from the first group, and steps are those to its final value."
     return "\n".join([heading, "", *rows])

@@ -82,7 +82,7 @@ def test_runs_are_grouped_scored_and_read_back(tmp_path, oli, refusal, tiny_runs
     assert lines[0].startswith("Return, over 128 steps")
     assert f"{other['measures']['return']['final'][0]:.2f} (" in lines[-1]
     train("ppo_pvp", runs / "c", "--seed 3 --noise 1")
-    noisy = tmp_path / "report.json", runs / "c", "--baseline", other["name"]
+    noisy = tmp_path / "report.json", runs / "c", "--baseline", "ppo_pvp"
     assert "made with another noise" in refusal("compare", *noisy, *out)
     longer = train("ppo", tmp_path / "longer", "--keep-every 9", iterations=3).folder
     (longer / "policies/0.onnx").unlink()
