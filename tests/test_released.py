@@ -5,7 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from training import checkpoint, logged, train
+from training import checkpoint, logged, parse, train
+
+from oli.flags import MAY_CHANGE, flatten
+from oli.folder import read_run
 
 RUNS = sorted(file.parent for file in Path(__file__).with_name("released").rglob("args.json"))
 
@@ -18,19 +21,23 @@ def run(request, tmp_path):
 def test_it_resumes_with_its_own_flags(run):
     saved = json.loads((run / "args.json").read_bytes())
     before = checkpoint(run)
-    resumed = train(
-        saved["method"], None, sizes=f"--resume {run} --device cpu --threads 1 --total-timesteps 48"
-    )
-    assert (resumed.args.update_epochs, resumed.args.value_clip, resumed.args.encoder) == (
-        3,
-        0.2,
-        (8, 4),
-    )
+    flags = f"--resume {run} --device cpu --threads 1 --total-timesteps 48"
+    args = train(saved["method"], None, sizes=flags).args
+    assert (args.update_epochs, args.value_clip, args.encoder) == (3, 0.2, (8, 4))
     assert checkpoint(run)["progress"][:2] == (3, 48) and len(logged(run, "charts/SPS")) == 3
     assert checkpoint(run)["env"]["age"] == pytest.approx(before["env"]["age"] + 4 / 50)
-    assert {int(state["step"]) for state in checkpoint(run)["optimizer"]["state"].values()} == {
-        3 * 12
-    }
+    states = checkpoint(run)["optimizer"]["state"].values()
+    assert {int(state["step"]) for state in states if "exp_avg" in state} == {3 * 12}
+    if saved["format"] == 1:  # which recorded none of these
+        assert (args.optimizer, args.kl_decay, args.std_floor) == ("adam", 0, 0.01)
+        assert args.env.clock == (args.env.task == "velocity") and not args.env.from_rest
+        assert not {"stepping", "arms_too_close"} & args.env.rewards.keys()
+
+
+def test_it_has_a_value_for_every_flag_that_makes_a_run(run):
+    saved = read_run(run)
+    today = flatten(parse(saved["method"]))
+    assert today.keys() - saved["args"].keys() <= {*MAY_CHANGE, "srl_frozen_gain"}
 
 
 def test_the_tools_open_it(run, tmp_path, oli):
