@@ -184,7 +184,8 @@ def test_resuming_is_exact_and_the_export_is_the_policy(tmp_path, script, task, 
     (actions,) = onnxruntime.InferenceSession(run.folder / "policy.onnx").run(
         None, {"obs": frames.numpy()}
     )
-    np.testing.assert_allclose(actions, expected, rtol=0, atol=1e-5)
+    rounding = 1e-5 if task == "velocity" else 1e-4  # the odometry divides a difference by 0.01
+    np.testing.assert_allclose(actions, expected, rtol=0, atol=rounding)
     assert run.agent.normalize["actor"].mean.abs().max() > 0.5
 
 

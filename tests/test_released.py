@@ -9,6 +9,7 @@ from training import checkpoint, logged, parse, train
 
 from oli.flags import MAY_CHANGE, flatten
 from oli.folder import read_run
+from oli_tools import score
 
 RUNS = sorted(file.parent for file in Path(__file__).with_name("released").rglob("args.json"))
 
@@ -40,12 +41,13 @@ def test_it_has_a_value_for_every_flag_that_makes_a_run(run):
     assert today.keys() - saved["args"].keys() <= {*MAY_CHANGE, "srl_frozen_gain"}
 
 
-def test_the_tools_open_it(run, tmp_path, oli):
+def test_the_tools_open_it(run, tmp_path, oli, monkeypatch):
+    monkeypatch.setattr(score, "NUM_ENVS", 4)
     oli("export", run, tmp_path / "export")
-    reports = [
-        json.loads(oli("eval", folder, "--seconds", 3, "--json"))
-        for folder in (run, tmp_path / "export")
-    ]
+    flags = ["--seconds", 3, "--json"]
+    if read_run(run)["args"]["task"] == "velocity":
+        flags += ["--commands", 0, 0, 0, 0.5, -0.2, 0.5]  # within an export's joystick limits
+    reports = [json.loads(oli("eval", folder, *flags)) for folder in (run, tmp_path / "export")]
     own, exported = ([trial["seconds"] for trial in report["trials"]] for report in reports)
     assert own and own == exported
     assert "1 run(s)" in oli("plot", run, "--tag", "charts/SPS", "--out", tmp_path / "plot.png")
