@@ -53,12 +53,16 @@ def stepping(env: Any) -> Tensor:
     return (env.lift.abs() / 0.08).minimum(due) * env.moving
 
 
-def gait(env: Any) -> Tensor:
-    """With --clock, whose sine says which foot should be up, this takes the place of `stepping`."""
+def on_beat(env: Any, lift: Tensor) -> Tensor:
+    """With --clock, whose sine says which leg should be up. A `lift` of 1 earns all."""
     beat = env.interface.clock(env.last_action)[:, 1]
-    left_foot = env.state.clearance[:, 0] - env.state.clearance[:, 1]
-    on_beat = (left_foot / 0.03 * beat.sign()).minimum(1.5 * beat.abs())
-    return on_beat.clamp(-1, 1) * env.command.any(1)
+    return (lift * beat.sign()).minimum(1.5 * beat.abs()).clamp(-1, 1)
+
+
+def gait(env: Any) -> Tensor:
+    """By the soles' heights alone, and under any command but 0."""
+    left_sole = env.state.clearance[:, 0] - env.state.clearance[:, 1]
+    return on_beat(env, left_sole / 0.03) * env.command.any(1)
 
 
 @cache
@@ -86,6 +90,7 @@ def legs_at_rest(env: Any, x: Tensor) -> Tensor:
 
 REWARDS: Terms = {
     "stepping": stepping,
+    "beat": lambda env: on_beat(env, env.lift / 0.08) * env.moving,
     "gait": gait,
     "high_feet": lambda env: (env.state.clearance - 0.08).relu().sum(1),
     "pose": pose,

@@ -152,7 +152,7 @@ def changes(given: Settings, paper: Settings) -> dict[str, Any]:
         gain = settings.get("action_gain", paper.action_gain)
         settings["action_gain"] = gain | dict.fromkeys(UPPER_BODY, 0.0)
     if given.clock and given.task == "velocity":  # it sets the beat, in place of the feet
-        settings["rewards"] |= {"gait": settings["rewards"].get("stepping", 0.0), "stepping": 0.0}
+        settings["rewards"] |= {"beat": settings["rewards"].get("stepping", 0.0), "stepping": 0.0}
         settings["critic"] = (*settings.get("critic", paper.critic), "clock")
     delay = settings.get("delay", paper.delay)
     settings["delay"] = delay[0], min(delay[1], 1 / given.control_rate)

@@ -162,7 +162,7 @@ HIPS = 2 * (0.1283 + 0.0016596)  # from hip roll to ankle; between the hip rolls
 
 
 def test_the_shaping_of_walking_by_hand():
-    env = make(sim=Scripted, flags="--clock")
+    env = make(sim=Scripted, flags="--clock --rewards gait 1")
     place(env, STRAIGHT, np.zeros(37))
     env.command = torch.tensor([[0.5, 0.0, 1.0]])
     roll = 0.2
@@ -181,6 +181,7 @@ def test_the_shaping_of_walking_by_hand():
         "drift": 0.04 * 0.2 * 1.5,
         "alive": 1,
         "gait": lift / 0.03,  # the first half of the stride is the left foot's
+        "beat": lift / 0.08,
         "foot_slide": 0.01 / 0.02,  # of the right foot alone
         "narrow_stance": 0.08 - (gap - 2 * 0.047),
         "tilt": 0,
@@ -196,7 +197,7 @@ def test_the_shaping_of_walking_by_hand():
 
 
 def test_a_foot_earns_no_more_by_rising_before_its_time():
-    env = make(sim=Scripted, flags="--clock")
+    env = make(sim=Scripted, flags="--clock --rewards gait 1")
     place(env, STRAIGHT, np.zeros(37))
     env.command = torch.ones(1, 3)
     env.sim.qpos[0, 7 + J("left_knee")] = 1.5
