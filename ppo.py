@@ -5,8 +5,11 @@ added, for state representation learning (SRL).
 """
 
 import math
+import os
 from dataclasses import dataclass
 from typing import Any, Literal
+
+os.environ.setdefault("GOMP_SPINCOUNT", "60000")  # or torch's idle threads slow the physics
 
 import torch
 from torch import Tensor, nn

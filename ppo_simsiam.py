@@ -5,8 +5,11 @@ each observation, and a predictor h must turn each one's latent into the other's
 """
 
 import math
+import os
 from dataclasses import dataclass
 from typing import Any, Literal
+
+os.environ.setdefault("GOMP_SPINCOUNT", "60000")  # or torch's idle threads slow the physics
 
 import torch
 from torch import Tensor, nn

@@ -5,8 +5,11 @@ followed, a transition model must predict the next few latents of a slowly movin
 """
 
 import math
+import os
 from dataclasses import dataclass
 from typing import Any, Literal
+
+os.environ.setdefault("GOMP_SPINCOUNT", "60000")  # or torch's idle threads slow the physics
 
 import torch
 from torch import Tensor, nn

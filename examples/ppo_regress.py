@@ -4,8 +4,11 @@ It is the control for PvP, and the shortest example of a new method.
 """
 
 import math
+import os
 from dataclasses import dataclass
 from typing import Any, Literal
+
+os.environ.setdefault("GOMP_SPINCOUNT", "60000")  # or torch's idle threads slow the physics
 
 import torch
 from torch import Tensor, nn
