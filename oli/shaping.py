@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oli import gait, robot
+from oli import gait, limx, robot
 from oli.rewards import Terms, kernel, squared
 
-MEMORY = gait.MEMORY | {"mean_error": (3,), "drift": (3,)}  # what `remember` keeps, and its shape
+# What `remember` keeps, and its shape
+MEMORY = gait.MEMORY | limx.MEMORY | {"mean_error": (3,), "drift": (3,)}
 
 
 def remember(env: Any) -> None:
@@ -17,6 +18,8 @@ def remember(env: Any) -> None:
     env.drift = env.drift.lerp(env.mean_error, env.dt / 0.5)
     if env.args.task == "velocity":
         gait.remember(env)
+    if "air_time" in env.terms:
+        limx.remember(env)
 
 
 def foot_slide(env: Any) -> Tensor:
@@ -53,6 +56,7 @@ VELOCITY_REWARDS: Terms = REWARDS | {
     "mean_yaw_rate": lambda env: kernel(env.mean_error[:, 2], 0.5),
     "drift": lambda env: env.drift.abs().sum(1),
     **gait.REWARDS,
+    **limx.REWARDS,
     # The simulated legs pass through each other, and the real ones do not
     "narrow_stance": lambda env: (0.08 - env.kinematics.gap(env.state.foot_poses)).relu(),
     "tilt": lambda env: squared(env.state.up[:, :2]),
