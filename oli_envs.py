@@ -246,7 +246,9 @@ class Mimic(Env):
         self.go_to(self.goal_index)
 
     def draw_index(self) -> Tensor:
-        return self.reference.draw(self.failures, self.num_envs)
+        if self.args.adaptive_sampling:
+            return self.reference.draw(self.failures, self.num_envs)
+        return self.reference.draw_anywhere(self.num_envs)
 
     def start_episodes(self, mask: Tensor) -> tuple[Tensor, Tensor]:
         """In the reference's own state, with any heading."""
@@ -274,7 +276,7 @@ TASKS: dict[str, type[Env]] = {"velocity": Velocity, "mimic": Mimic}
 
 @dataclass(frozen=True)
 class EnvArgs(Settings):
-    """The task. Its defaults depend on --task and --preset: give those before --help."""
+    """The task. Its defaults depend on --task, --terrain and --preset: give those before --help."""
 
     def defaults(self) -> "EnvArgs":
         paper = EnvArgs(task=self.task, preset=self.preset, **TASKS[self.task].paper)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from oli import deploy, robot, shaping
+from oli import deploy, robot, shaping, terrain
 from oli.features import Interface
 from oli.kinematics import Kinematics
 from oli.limits import check_names
@@ -71,7 +71,14 @@ class Env:
         raise NotImplementedError
 
     def is_out_of_time(self) -> Tensor:
-        return self.steps >= self.args.episode_seconds * self.args.control_rate
+        is_late = self.steps >= self.args.episode_seconds * self.args.control_rate
+        return is_late if self.ground is None else is_late | terrain.is_at_the_edge(self.state.qpos)
+
+    def draw_ground(self) -> Tensor:
+        return terrain.draw_heights()
+
+    def draw_place(self) -> Tensor:
+        return terrain.draw_place(self.uniform(0, 1, 2), self.age)
 
     def __init__(
         self, args: Settings, num_envs: int, make_sim: Callable[..., Sim], device: torch.device
@@ -88,8 +95,10 @@ class Env:
         # The robots
         dynamics = draw_dynamics(args, num_envs)
         substeps = math.ceil(self.dt / args.physics_dt - 1e-6)
-        self.sim = make_sim(dynamics, self.dt / substeps, substeps, device)
+        ground = self.draw_ground() if args.terrain == "rough" else None
+        self.sim = make_sim(dynamics, self.dt / substeps, substeps, device, ground)
         self.device = self.sim.device
+        self.ground = None if ground is None else ground.to(self.device)
         self.learner_device = device
         self.dynamics = Dynamics(*(x.to(self.device) for x in dynamics))
         self.nominal_mass = self.tensor(robot.MASS)
@@ -202,6 +211,9 @@ class Env:
     def reset(self, mask: Tensor) -> None:
         """Start new episodes where `mask`."""
         qpos, qvel = self.start_episodes(mask)
+        if self.ground is not None:  # move it there, with its lower sole 1 cm over the ground
+            qpos[:, :2] = self.draw_place()
+            qpos[:, 2] += 0.01 - self.sense(qpos, qvel).clearance.amin(1)
         qpos = choose(mask, qpos, self.state.qpos)
         qvel = choose(mask, qvel, self.state.qvel)
         self.set_state(mask, qpos, qvel)
@@ -214,7 +226,7 @@ class Env:
         self.state = self.sense(qpos, qvel)
 
     def sense(self, qpos: Tensor, qvel: Tensor) -> State:
-        return State(qpos, qvel, self.kinematics)
+        return State(qpos, qvel, self.kinematics, self.ground)
 
     def add_frame(self, is_first: Tensor) -> None:
         """The controller starts an episode with copies of its first frame."""

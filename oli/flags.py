@@ -55,7 +55,7 @@ class RunArgs:
 # These make a run what it is. The other flags of RunArgs may change on --resume.
 IDENTITY = ("seed", "exp_name")
 MAY_CHANGE = [field.name for field in fields(RunArgs) if field.name not in IDENTITY]
-KINDS = ("task", "preset")  # each stands for its defaults
+KINDS = ("task", "terrain", "preset")  # each stands for its defaults
 STYLE = (tyro.conf.OmitArgPrefixes,)
 
 
@@ -100,7 +100,7 @@ def parse_args(cls: type[Args], presets: dict[str, dict], argv: list[str] | None
     for _ in range(2):  # a default may follow from another flag, or from that flag's own default
         given = tyro.cli(cls, args=without_help, default=default, config=STYLE)
         check_limits(given.env)
-        if given.run.resume:  # its own task and preset give the defaults of flags that it lacks
+        if given.run.resume:  # its own KINDS give the defaults of flags that it lacks
             stored = read_run(Path(given.run.resume))["args"]
             given = with_flags(given, {kind: stored[kind] for kind in KINDS if kind in stored})
         if hasattr(given.env, "defaults"):

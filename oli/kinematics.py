@@ -77,6 +77,12 @@ class Kinematics(nn.Module):
             for x in (-1, 1)
             for y in (-1, 1)
         ]
+        rim = [
+            [*(robot.SOLE_CENTRE + robot.SOLE_HALF_SIZE * (x, y, -1)), 1]
+            for x in np.linspace(-1, 1, 9)
+            for y in (-1, 1)
+        ]
+        self.rim = nn.Buffer(torch.tensor(rim).float().T)  # points along a sole's two long edges
         self.quadratic = nn.Buffer(torch.tensor(quadratic).float().view(16, 9))
         self.threes = nn.Buffer(torch.tensor(threes).float().reshape(4, 27, 16))
         self.corners = nn.Buffer(torch.tensor(corners).float().T)

@@ -154,6 +154,8 @@ def changes(given: Settings, paper: Settings) -> dict[str, Any]:
     if given.clock and given.task == "velocity":  # it sets the beat, in place of the feet
         settings["rewards"] |= {"beat": settings["rewards"].get("stepping", 0.0), "stepping": 0.0}
         settings["critic"] = (*settings.get("critic", paper.critic), "clock")
+    if given.terrain == "rough":
+        settings["critic"] = (*settings.get("critic", paper.critic), "ground")
     delay = settings.get("delay", paper.delay)
     settings["delay"] = delay[0], min(delay[1], 1 / given.control_rate)
     return settings

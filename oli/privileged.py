@@ -1,8 +1,12 @@
 """What else a simulator knows, besides the paper's observations: for --critic and --privileged."""
 
-import torch
+from functools import cache
+from typing import Any
 
-from oli import gait
+import torch
+from torch import Tensor
+
+from oli import gait, terrain
 from oli.features import CLOCK
 from oli.observations import (
     PER_FOOT,
@@ -16,6 +20,25 @@ from oli.observations import (
 )
 
 PER_GAIN = [*PER_MOTOR, *(31 + k for k in PER_MOTOR)]  # each kp, then each kd
+AROUND_A_FOOT = [(0, 0), (0.2, 0), (0.4, 0), (-0.2, 0), (0, 0.15), (0, -0.15)]  # m ahead and left
+PER_PLACE = [7, 8, 9, 10, 12, 11, 1, 2, 3, 4, 6, 5]
+
+
+@cache
+def around_a_foot(device: torch.device) -> Tensor:
+    return torch.tensor(AROUND_A_FOOT, device=device)
+
+
+def ground(env: Any) -> Tensor:
+    """How far the ground around each foot is above that under the base."""
+    if env.ground is None:
+        return env.zeros(len(PER_PLACE))
+    state = env.state
+    offsets = around_a_foot(env.device) @ state.rotation[:, :2, :2].mT
+    places = state.world_feet[:, :, None, :2] + offsets[:, None]
+    under_base = state.qpos[:, 2] - state.height
+    return terrain.height_at(env.ground, places).flatten(1) - under_base[:, None]
+
 
 OBSERVATIONS = {
     "contact": Observation(lambda env: env.state.contact.float(), PER_FOOT),
@@ -36,6 +59,7 @@ OBSERVATIONS = {
 }
 VELOCITY_OBSERVATIONS = OBSERVATIONS | {
     "clock": CLOCK,
+    "ground": Observation(ground, PER_PLACE, 10.0),
     "swing": Observation(gait.swing, [-1, 2, -3, 4]),
 }
 MIMIC_OBSERVATIONS = OBSERVATIONS | {

@@ -63,8 +63,14 @@ class Reference:
         """Recent failures per bin, after one more step at these rows."""
         return (0.999 * failures).index_add(0, index // BIN, failed.float())
 
+    def draw_anywhere(self, count: int) -> Tensor:
+        """Rows to start at, each as likely. A clip's last row has nothing left to follow."""
+        starts = len(self.rows) * torch.rand(count, device=self.rows.device)
+        index = starts.long().clamp(max=len(self.rows) - 1)
+        return index.minimum(self.last[index] - 1).maximum(self.first[index])
+
     def draw(self, failures: Tensor, count: int) -> Tensor:
-        """Rows to start at. The lead stops at a clip's first row, where a real robot starts."""
+        """Adaptively. The lead stops at a clip's first row, where a real robot starts."""
         recent = ADAPTIVE_SHARE * failures / (failures.sum() + 1e-9)
         chance = ((1 - ADAPTIVE_SHARE) * self.prior + recent).cumsum(0)
         which, where, lead = torch.rand(3, count, device=chance.device)

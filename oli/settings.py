@@ -11,6 +11,7 @@ from oli.limits import Finite, Fraction, Limit, NonNegative, Positive, as_typed,
 from oli.motions import Clip, load_motions
 
 Range = tuple[float, float]
+Terrain = Literal["flat", "rough"]
 
 
 def read_pairs(words: list[str]) -> dict[str, float]:
@@ -61,6 +62,8 @@ class Kind:
     """the other flags' defaults: learn in minutes on a laptop, or use the paper's tables"""
     sim: Literal["mujoco", "isaac"] = "mujoco"
     """the simulator"""
+    terrain: Terrain = "flat"
+    """walking: a plane, or bumps, slopes and low steps that the robot cannot see"""
 
 
 @dataclass(frozen=True)
@@ -140,7 +143,7 @@ class Settings(Motions, Kind):
             if self.task != "mimic" and getattr(self, name) != getattr(Settings, name):
                 refuse(name, "this is for imitation; add --task mimic")
         walking = "clock", "legs_only", "command_seconds", "standing_share", "zero_share"
-        for name in (*walking, "min_height", "max_tilt"):
+        for name in (*walking, "min_height", "max_tilt", "terrain"):
             if self.task != "velocity" and getattr(self, name) != getattr(Settings, name):
                 refuse(name, "this is for walking; leave out --task mimic")
         if robot.CONTROLLER_RATE % self.control_rate:

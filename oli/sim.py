@@ -32,7 +32,7 @@ class Dynamics(NamedTuple):
 
 
 class Sim(Protocol):
-    """Copies of the robot, each alone on a flat floor. All tensors are float32, on `device`.
+    """Copies of the robot, each alone on the ground. All tensors are float32, on `device`.
 
     qpos [envs, 38]: the base's position, its wxyz quaternion, and the angles of robot.JOINTS.
     qvel [envs, 37]: the velocity of the base's origin (world frame), its angular velocity (own
@@ -57,9 +57,14 @@ def is_installed(name: str) -> bool:
 
 
 def make_sim(
-    name: str, dynamics: Dynamics, physics_dt: float, substeps: int, device: torch.device
+    name: str,
+    dynamics: Dynamics,
+    physics_dt: float,
+    substeps: int,
+    device: torch.device,
+    ground: Tensor | None = None,
 ) -> Sim:
-    """The simulator in oli/sim_NAME.py.
+    """The simulator in oli/sim_NAME.py. `ground` is None for a plane, or oli.terrain's heights.
 
     They cannot all be installed together, so only that one is imported.
     """
@@ -68,4 +73,4 @@ def make_sim(
             f"--sim {name} runs in another virtual environment. To set it up: {SIMULATORS[name][1]}"
         )
     module = importlib.import_module(f"oli.sim_{name}")
-    return module.Simulator(dynamics, physics_dt, substeps, device)
+    return module.Simulator(dynamics, physics_dt, substeps, device, ground)

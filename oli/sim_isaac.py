@@ -77,7 +77,12 @@ class Simulator:
     """
 
     def __init__(
-        self, dynamics: Dynamics, physics_dt: float, substeps: int, device: torch.device
+        self,
+        dynamics: Dynamics,
+        physics_dt: float,
+        substeps: int,
+        device: torch.device,
+        ground: Tensor | None,
     ) -> None:
         SimulationContext.clear_instance()
         cfg = SimulationCfg(

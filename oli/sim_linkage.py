@@ -15,13 +15,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oli import InputError, robot, shapes
+from oli import InputError, robot, shapes, terrain
 from oli.sim import Dynamics
 
 GEAR_STEPS = 4  # physics steps between updates of the gear ratios, which change slowly
 
 
-def read_model(file: Path) -> mujoco.MjModel:
+def read_model(file: Path, ground: Tensor | None) -> mujoco.MjModel:
     text = file.read_bytes().decode(errors="replace")
     # MuJoCo 4 refuses the commas in some of LimX's quaternions
     text = re.sub(r'quat="[^"]*"', lambda quat: quat[0].replace(",", " "), text)
@@ -29,7 +29,7 @@ def read_model(file: Path) -> mujoco.MjModel:
     try:
         spec = mujoco.MjSpec.from_string(text)
         keep_colliders(spec, file.resolve().parent / spec.meshdir)
-        model = spec.compile()
+        model = terrain.lay(spec, ground).compile()
     except ValueError as error:
         raise InputError(f"{file}: MuJoCo cannot read it ({error}); {remedy}") from None
     needed = {f"{name}_joint" for name in robot.JOINTS}
@@ -73,10 +73,11 @@ class Simulator:
         physics_dt: float,
         substeps: int,
         device: torch.device,
+        ground: Tensor | None = None,
     ) -> None:
         self.device = torch.device("cpu")
         self.substeps = substeps
-        model = read_model(file)
+        model = read_model(file, ground)
         self.model = model
         model.opt.timestep = physics_dt
         model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE

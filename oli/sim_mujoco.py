@@ -5,7 +5,7 @@ import torch
 from mujoco.batch import Batch
 from torch import Tensor
 
-from oli import robot
+from oli import robot, terrain
 from oli.sim import Dynamics
 
 
@@ -13,11 +13,16 @@ class Simulator:
     """An `oli.sim.Sim`. It stays on the CPU wherever the learner is."""
 
     def __init__(
-        self, dynamics: Dynamics, physics_dt: float, substeps: int, device: torch.device
+        self,
+        dynamics: Dynamics,
+        physics_dt: float,
+        substeps: int,
+        device: torch.device,
+        ground: Tensor | None,
     ) -> None:
         self.device = torch.device("cpu")
         self.substeps = substeps
-        model = robot.build_spec().compile()
+        model = terrain.lay(robot.build_spec(), ground).compile()
         model.opt.timestep = physics_dt
         model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST  # for the motors' damping
         # With eight contacts at most, Gauss-Seidel is as accurate as Newton's method, in two thirds

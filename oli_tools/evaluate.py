@@ -3,7 +3,7 @@
 import itertools
 import sys
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from json import dumps
 from pathlib import Path
@@ -15,7 +15,7 @@ import tyro
 from tqdm import tqdm
 
 from oli import InputError, sim_linkage
-from oli.settings import Motions
+from oli.settings import Motions, Terrain
 from oli.sim import make_sim
 from oli_tools import verdict
 from oli_tools.flags import check_range
@@ -55,6 +55,8 @@ class Conditions:
 
     sim: Literal["mujoco", "isaac"] = "mujoco"
     """the simulator"""
+    terrain: Terrain | None = None
+    """for walking, the ground; by default, that of the run, and flat for a controller"""
     model: Path | None = None
     """LimX's HU_D04_01.xml, to run in MuJoCo with its linkages and all its collisions"""
     commands: list[tuple[float, float, float]] | None = None
@@ -126,6 +128,7 @@ def measure(
 
 def measure_policy(policy: Policy, conditions: Conditions) -> dict[str, Any]:
     walks = policy.task == "velocity"
+    conditions = replace(conditions, terrain=policy.terrain(conditions.terrain))
     if conditions.seconds is not None:
         least = verdict.START_SECONDS + 1 if walks else 0.1
         check_range("--seconds", conditions.seconds, least, 3600)
@@ -150,7 +153,7 @@ def measure_policy(policy: Policy, conditions: Conditions) -> dict[str, Any]:
     upright = [row for row in rows if not row["fell"]]
     values = {name: [row[name] for row in upright if name in row] for name in COLUMNS}
     mean = {name: float(np.mean(x)) for name, x in values.items() if x}
-    named = ("payload", "friction", "sim", "push", "delay_ms")
+    named = ("payload", "friction", "sim", "terrain", "push", "delay_ms")
     stated = {name: getattr(conditions, name) for name in named}
     stated["model"] = conditions.model and str(conditions.model)
     report = {"task": policy.task, "conditions": stated, "trials": rows, "mean": mean}
@@ -170,6 +173,7 @@ def physics(conditions: Conditions) -> dict[str, Any]:
     return {
         "make": partial(Delayed, make, conditions.delay_ms),
         "device": torch.device("cuda" if on_gpu else "cpu"),
+        "terrain": conditions.terrain,
         "payload": conditions.payload,
         "friction": conditions.friction,
     }

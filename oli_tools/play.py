@@ -14,6 +14,7 @@ import tyro
 
 from oli import InputError
 from oli.motions import Clip, resample
+from oli.settings import Terrain
 from oli_envs import COMMAND_RANGE
 from oli_tools import scene, screens
 from oli_tools.flags import check_range, pick
@@ -22,7 +23,11 @@ from oli_tools.scene import Shot
 from oli_tools.trials import Imitating, Walking
 
 HERE = Path(__file__).parent
-PRETRAINED = {"velocity": HERE / "pretrained/walk", "mimic": HERE / "pretrained/mimic"}
+PRETRAINED = {
+    "velocity": HERE / "pretrained/walk",
+    "rough": HERE / "pretrained/rough",
+    "mimic": HERE / "pretrained/mimic",
+}
 TOUR = [(0.6, 0, 0), (0.4, 0, -0.6), (0, 0.3, 0), (-0.4, 0, 0), (0, 0, 0.8), (0, 0, 0)]
 TOUR_SECONDS = 3
 CLIP_RATE = 50
@@ -54,6 +59,7 @@ def play(
     run: Path | None = None,
     /,
     task: Literal["velocity", "mimic"] | None = None,
+    terrain: Terrain | None = None,
     clip: str | None = None,
     bare: bool = False,
     command: tuple[float, float, float] | None = None,
@@ -69,6 +75,7 @@ def play(
     Args:
         run: a run's folder, a controller's, or a motion file; by default, a policy of oli's own
         task: which of oli's own policies; by default, the one that the other flags are for
+        terrain: for walking, the ground; by default, that of the run
         clip: the name of the one clip to play; by default, each in turn
         bare: play the clips of --motions, or the built-in ones, with no policy and no physics
         command: forward m/s, leftward m/s and rad/s; by default, a tour until a key is pressed
@@ -82,35 +89,41 @@ def play(
         clips = replace(clips, motions=str(run))
         run = None
         bare = True
-    if bare and (run or command or task == "velocity"):
-        remedy = "leave out the run's folder, --command and --task"
+    if bare and (run or command or terrain == "rough" or task == "velocity"):
+        remedy = "leave out the run's folder, --command, --terrain and --task"
         raise InputError(f"a bare clip has no policy; {remedy}")
     if picture and seconds is None:
         seconds = PICTURE_SECONDS
     keys: deque[int] = deque()  # the viewer's thread appends to it
     once = bool(video) and seconds is None
     help_text = CLIP_KEYS
+    ground = None
 
     if bare:
         rate = CLIP_RATE
         by_name = {found.name: found for found in clips.load()}
         shots = playlist(pick(list(by_name), clip), lambda name: replay(by_name[name]), keys, once)
     else:
-        run = run or PRETRAINED[task or ("mimic" if clip or clips != OWN_CLIPS else "velocity")]
+        kind = task or ("mimic" if clip or clips != OWN_CLIPS else "velocity")
+        run = run or PRETRAINED["rough" if (kind, terrain) == ("velocity", "rough") else kind]
         policy = open_policy(run, clips, clip, warn=True)
+        terrain = policy.terrain(terrain)
         rate = policy.rate
         if task not in (None, policy.task) or (command and policy.task == "mimic"):
             flag = "--command" if task in (None, policy.task) else f"--task {task}"
             remedy = f"leave out {flag}, or name a run of the other task"
             raise InputError(f"{run} is a {policy.task} policy; {remedy}")
         if policy.task == "velocity":
-            shots = walk(policy, [command] if command else TOUR, keys)
+            tour = [command] if command else TOUR
+            trial = Walking(policy, np.array(tour[:1], float), terrain=terrain)
+            ground = trial.ground
+            shots = walk(trial, tour, keys)
             seconds = len(TOUR) * TOUR_SECONDS if once else seconds
             help_text = WALK_KEYS
         else:
             shots = playlist(list(policy.references), partial(imitate, policy), keys, once)
 
-    model = scene.build_model(meshes, view.plain_floor)
+    model = scene.build_model(meshes, view.plain_floor, ground)
     shots = itertools.islice(shots, max(1, round(seconds * rate)) if seconds else None)
     if video:
         screens.write_video(model, shots, rate, video, view)
@@ -148,9 +161,9 @@ def check_flags(
             raise InputError(f"--size {pixels}: must be even, for the video's encoder")
 
 
-def walk(policy: Policy, tour: list, keys: deque[int]) -> Iterator[Shot]:
+def walk(trial: Walking, tour: list, keys: deque[int]) -> Iterator[Shot]:
     """Follow the tour until the first key, and the keys from then on. A fall starts it again."""
-    trial = Walking(policy, np.array(tour[:1], float))
+    policy = trial.policy
     command = trial.commands[0]
     is_steered = False
     falls = 0
@@ -166,7 +179,7 @@ def walk(policy: Policy, tour: list, keys: deque[int]) -> Iterator[Shot]:
         command[:] = command.clip(-policy.max_command, policy.max_command)
         caption = "forward {:z.1f} m/s  left {:z.1f} m/s  turn {:z.1f} rad/s".format(*command)
         caption += f"  falls {falls}" if falls else ""
-        yield Shot(trial.state.qpos[0].numpy(), caption, command=command.copy())
+        yield Shot(trial.state.qpos[0].numpy(), caption, command.copy(), ground=trial.ground)
         falls += int(trial.act()["fell"][0])
 
 

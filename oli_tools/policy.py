@@ -16,7 +16,7 @@ from oli.deploy import HIDDEN, checksum
 from oli.folder import KEPT, read_run
 from oli.motions import Clip, print_faults, read_clips, reference_rows
 from oli.motors import MAX_ACTION
-from oli.settings import Motions
+from oli.settings import Motions, Terrain
 from oli_tools import controller, mimic_controller
 from oli_tools.flags import pick
 from oli_tools.params import clip_from_rows, read_params, read_rows
@@ -47,6 +47,12 @@ class Policy:
     def hidden(self) -> list[str]:
         """The observations that it reads besides the controller's."""
         return [x.name.lstrip("_") for x in self.model.graph.input[1:]]
+
+    def terrain(self, asked: Terrain | None) -> Terrain:
+        """Unless one is asked for, that of its run."""
+        if asked == "rough" and self.task != "velocity":
+            raise InputError("--terrain rough is for walking, and this is an imitation policy")
+        return asked or self.flags.get("terrain", "flat")
 
     @cached_property
     def session(self) -> onnxruntime.InferenceSession:

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import mujoco
 import numpy as np
+import torch
+from torch import Tensor
 
-from oli import InputError, robot
+from oli import InputError, robot, terrain
 
 SHELL = (0.88, 0.89, 0.91, 1)
 DARK = (0.16, 0.17, 0.2, 1)
@@ -61,10 +63,19 @@ class Shot(NamedTuple):
     caption: str
     command: np.ndarray | None = None  # forward m/s, leftward m/s and rad/s
     ghost: np.ndarray | None = None  # the reference's qpos
+    ground: Tensor | None = None  # the heights of rough terrain
+
+    def floor(self, points: np.ndarray) -> np.ndarray:
+        """The ground's height at complex points."""
+        if self.ground is None:
+            return np.zeros(len(points))
+        return terrain.height_at(self.ground, torch.view_as_real(torch.tensor(points))).numpy()
 
 
-def build_model(meshes: Path | None, plain_floor: bool = False) -> mujoco.MjModel:
-    spec = robot.build_spec()
+def build_model(
+    meshes: Path | None, plain_floor: bool = False, ground: Tensor | None = None
+) -> mujoco.MjModel:
+    spec = terrain.lay(robot.build_spec(), ground)
     for foot in robot.FEET:
         spec.geom(f"{foot}_sole").group = 3  # hidden
     spec.add_material(name="robot", specular=0.3, shininess=0.5)
@@ -153,9 +164,10 @@ def place_camera(
 
 
 def follow(camera: mujoco.MjvCamera, shot: Shot) -> None:
-    """Keep the robot and its ghost in the middle. The height stays, or the floor would bob."""
+    """Keep the robot and its ghost in the middle. It follows the hills, and does not bob."""
     ghost = shot.qpos if shot.ghost is None else shot.ghost
-    camera.lookat = *(shot.qpos[:2] + ghost[:2]) / 2, 0.82
+    around = complex(*shot.qpos[:2]) + np.exp(1j * np.arange(44))
+    camera.lookat = *(shot.qpos[:2] + ghost[:2]) / 2, 0.82 + shot.floor(around).mean()
 
 
 def add_extras(
@@ -172,7 +184,7 @@ def add_extras(
             geom.transparent = 1
             geom.category = mujoco.mjtCatBit.mjCAT_DECOR  # which has no shadow
     if shot.command is not None and shot.command.any():
-        add_arrow(scene, shot.qpos, shot.command)
+        add_arrow(scene, shot, shot.command)
 
 
 def heading(qpos: np.ndarray) -> float:
@@ -180,7 +192,7 @@ def heading(qpos: np.ndarray) -> float:
     return np.arctan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
 
 
-def add_arrow(scene: mujoco.MjvScene, qpos: np.ndarray, command: np.ndarray) -> None:
+def add_arrow(scene: mujoco.MjvScene, shot: Shot, command: np.ndarray) -> None:
     """The command's path on the floor, or an arc for a turn on the spot. Points are complex."""
     velocity = complex(*command[:2])
     turn = np.exp(1j * command[2] * np.linspace(0, 1, 12))
@@ -188,14 +200,15 @@ def add_arrow(scene: mujoco.MjvScene, qpos: np.ndarray, command: np.ndarray) -> 
         path = 0.25 * velocity / abs(velocity) + np.cumsum(velocity * turn) / len(turn)
     else:
         path = 0.45 * turn**2 / turn[-1]
-    path = complex(*qpos[:2]) + path * np.exp(1j * heading(qpos))
+    path = complex(*shot.qpos[:2]) + path * np.exp(1j * heading(shot.qpos))
     back = 0.11 * np.exp(1j * np.angle(path[-2] - path[-1]))
     barbs = [(path[-1], path[-1] + back * np.exp(1j * angle)) for angle in (-0.55, 0.55)]
     capsule = mujoco.mjtGeom.mjGEOM_CAPSULE
     colour = np.array(ARROW, np.float32)
     for line in [*zip(path, path[1:]), *barbs]:
         geom = scene.geoms[scene.ngeom]
-        ends = [np.array([point.real, point.imag, ARROW_RADIUS]) for point in line]
+        points = np.array(line)
+        ends = np.column_stack([points.real, points.imag, shot.floor(points) + ARROW_RADIUS])
         mujoco.mjv_initGeom(geom, capsule, np.zeros(3), np.zeros(3), np.eye(3).ravel(), colour)
         mujoco.mjv_connector(geom, capsule, ARROW_RADIUS, *ends)
         scene.ngeom += 1

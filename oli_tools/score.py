@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from oli import InputError
+from oli import InputError, terrain
 from oli.folder import KEPT
 from oli.motions import Clip
 from oli.sim import is_installed, make_sim
@@ -20,7 +20,7 @@ from oli_tools.trials import CPU, Report, act, plain_settings
 NUM_ENVS = 128
 SECONDS = 6  # the first is for getting up to speed, and counts only towards the return
 MOST_POLICIES = 13  # of one run
-CONDITIONS = ("physics_dt", "noise", "push", "mass", "payload", "gain", "friction", "delay")
+CONDITIONS = "terrain physics_dt noise push mass payload gain friction delay".split()
 WORST = {"velocity_error": 0.5, "yaw_rate_error": 0.5, "joint_error": 0.15}  # a fallen robot's
 
 
@@ -33,6 +33,9 @@ def score(policy: Policy, conditions: dict[str, Any], clips: list[Clip]) -> dict
     walks = policy.task == "velocity"
     task = Velocity if walks else partial(Mimic, clips=clips)
     env = task(args, NUM_ENVS, sim, CPU)
+    if args.terrain == "rough":  # start anywhere, as after the curriculum
+        env.age += terrain.CURRICULUM_SECONDS
+        env.start()
     env.log = Report()
     steps = []
     for _ in range(SECONDS * policy.rate):

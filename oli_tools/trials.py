@@ -14,6 +14,7 @@ from torch import Tensor
 from oli import robot
 from oli.env import Env, Step
 from oli.metrics import Metrics
+from oli.settings import Terrain
 from oli.sim import Dynamics, Sim, make_sim
 from oli_envs import EnvArgs, Mimic, Velocity
 from oli_tools.policy import Policy
@@ -33,9 +34,10 @@ class Delayed:
         dt: float,
         substeps: int,
         device: torch.device,
+        ground: Tensor | None = None,
     ) -> None:
         stride = math.gcd(ticks, substeps)  # physics steps within which no target changes
-        self.sim = make(dynamics, dt, stride, device)
+        self.sim = make(dynamics, dt, stride, device, ground)
         self.strides = substeps // stride
         self.lag = ticks // stride
         self.device = self.sim.device
@@ -105,11 +107,13 @@ class Trial(Env):
         device: torch.device = CPU,
         payload: float = 0.0,
         friction: float = 1.0,
+        terrain: Terrain = "flat",
         **task: Any,
     ) -> None:
         self.policy = policy
         args = replace(
             plain_settings(policy),
+            terrain=terrain,
             physics_dt=1 / robot.CONTROLLER_RATE,
             episode_seconds=math.inf,
             noise=0.0,
@@ -125,6 +129,15 @@ class Trial(Env):
     def uniform(self, low: float, high: float, *shape: int) -> Tensor:
         """Every draw is the middle of its range, so the robot starts facing along x."""
         return self.zeros(*shape) + (low + high) / 2
+
+    def draw_ground(self) -> Tensor:
+        with torch.random.fork_rng([]):
+            torch.manual_seed(0)
+            return super().draw_ground()
+
+    def draw_place(self) -> Tensor:
+        """The middle, where the ground has just reached its full roughness."""
+        return self.zeros(2)
 
     def act(self) -> dict[str, np.ndarray]:
         """One step under the policy. Returns its values, each [envs, ...]."""

@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 import torch
 
-from oli import robot
+from oli import robot, terrain
 
 
 class PlainMujoco:
@@ -14,11 +14,11 @@ class PlainMujoco:
 
     device = torch.device("cpu")
 
-    def __init__(self, dynamics, physics_dt, substeps, device=None):
+    def __init__(self, dynamics, physics_dt, substeps, device=None, ground=None):
         self.substeps = substeps
         self.robots = []
         for mass, kp, kd, friction in zip(*(values.tolist() for values in dynamics)):
-            spec = robot.build_spec()
+            spec = terrain.lay(robot.build_spec(), ground)
             spec.option.timestep = physics_dt
             spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
             for name, kg in zip(robot.LINKS["link"], mass):
