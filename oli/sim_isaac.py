@@ -1,10 +1,11 @@
 """Isaac Lab 3 on its Newton back end, on the learner's device.
 
-Only `physics_cfg` and `set_friction` know of Newton. The rest is the API that Isaac Lab has for
-every back end.
+Only `physics_cfg`, `set_friction` and `usd.spawn_ground` know of Newton. The rest is the API that
+Isaac Lab has for every back end.
 """
 
 import warnings
+from functools import partial
 
 import numpy as np
 import torch
@@ -29,19 +30,20 @@ warnings.filterwarnings(
 )  # a note from Isaac Lab to itself
 
 
-def physics_cfg(substeps: int) -> NewtonCfg:
+def physics_cfg(substeps: int, is_flat: bool) -> NewtonCfg:
+    # Room for all that can touch at once: contacts with 4 constraints each, and 31 joint stops
+    contacts = 16 if is_flat else 32
+    solver = MJWarpSolverCfg(integrator="implicitfast", nconmax=contacts, njmax=4 * contacts + 32)
     return NewtonCfg(
         num_substeps=substeps,  # on a GPU, a whole control step is then one CUDA graph
-        # Room for all that can touch at once: 16 corners of the soles, with 4 constraints each, and
-        # 31 joint stops.
-        solver_cfg=MJWarpSolverCfg(integrator="implicitfast", nconmax=16, njmax=96),
+        solver_cfg=solver,
         # A contact has the greater friction of its two shapes, so the floor's must not hide the
         # sole's.
         default_shape_cfg=NewtonShapeCfg(mu=1e-3, gap=0.0),
     )
 
 
-def scene_cfg(num_envs: int) -> InteractiveSceneCfg:
+def scene_cfg(num_envs: int, ground: Tensor | None) -> InteractiveSceneCfg:
     """Robots do not see each other, so all share one origin, where float32 is most precise."""
     joints = [f"{name}_joint" for name in robot.JOINTS]
 
@@ -56,8 +58,9 @@ def scene_cfg(num_envs: int) -> InteractiveSceneCfg:
         joint_effort_limit=by_joint(robot.TORQUE_LIMIT),
     )
     cfg = InteractiveSceneCfg(num_envs=num_envs, env_spacing=0.0)
+    floor = usd.spawn_floor if ground is None else partial(usd.spawn_ground, ground.numpy())
     cfg.floor = AssetBaseCfg(
-        prim_path="/World/floor", spawn=SpawnerCfg(func=usd.spawn_floor), collision_group=-1
+        prim_path="/World/floor", spawn=SpawnerCfg(func=floor), collision_group=-1
     )
     cfg.robot = ArticulationCfg(
         prim_path="{ENV_REGEX_NS}/robot",
@@ -85,11 +88,10 @@ class Simulator:
         ground: Tensor | None,
     ) -> None:
         SimulationContext.clear_instance()
-        cfg = SimulationCfg(
-            device=str(device), dt=physics_dt * substeps, physics=physics_cfg(substeps)
-        )
+        physics = physics_cfg(substeps, is_flat=ground is None)
+        cfg = SimulationCfg(device=str(device), dt=physics_dt * substeps, physics=physics)
         self.sim = SimulationContext(cfg)
-        self.scene = InteractiveScene(scene_cfg(len(dynamics.mass)))
+        self.scene = InteractiveScene(scene_cfg(len(dynamics.mass), ground))
         self.sim.reset()
         self.device = torch.device(self.sim.device)
         self.robot = self.scene["robot"]

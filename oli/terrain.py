@@ -19,7 +19,7 @@ STEPS = 0.08  # m, between terraces that are 2 m wide. A step rises within one c
 
 
 def draw_heights() -> Tensor:
-    """[y, x], in m, from torch's global generator."""
+    """[y, x], in m, from torch's global generator. The lowest is 0, where Newton 1.6 puts it."""
 
     def noise(spacing: float) -> Tensor:
         """In ±0.5, with this many metres between two draws, and straight in between."""
@@ -32,8 +32,8 @@ def draw_heights() -> Tensor:
     terraces = noise(CELL)[terrace][:, terrace]
     heights = BUMPS * is_bumpy * noise(0.5) + HILLS * noise(4.0) + STEPS * terraces
     x = torch.linspace(-HALF_WIDTH, HALF_WIDTH, POINTS)
-    roughness = (1 + x / (HALF_WIDTH - MARGIN)).clamp(0, 1)
-    return roughness * heights
+    heights *= (1 + x / (HALF_WIDTH - MARGIN)).clamp(0, 1)
+    return heights - heights.min()
 
 
 def lay(spec: mujoco.MjSpec, heights: Tensor | None) -> mujoco.MjSpec:
@@ -41,12 +41,11 @@ def lay(spec: mujoco.MjSpec, heights: Tensor | None) -> mujoco.MjSpec:
     if heights is None:
         return spec
     data = heights.flatten().tolist()
-    size = [HALF_WIDTH, HALF_WIDTH, max(data) - min(data), 1]
+    size = [HALF_WIDTH, HALF_WIDTH, max(data), 1]
     spec.add_hfield(name="ground", nrow=POINTS, ncol=POINTS, size=size, userdata=data)
     (floor,) = (geom for geom in spec.geoms if geom.type == mujoco.mjtGeom.mjGEOM_PLANE)
     floor.type = mujoco.mjtGeom.mjGEOM_HFIELD
     floor.hfieldname = "ground"
-    floor.pos = 0, 0, min(data)
     return spec
 
 

@@ -1,7 +1,7 @@
 """The robot and its floor as USD prims, which is how Isaac Lab takes a model. Its URDF importer
 needs Isaac Sim.
 
-Both functions are Isaac Lab spawners. They ignore the pose that they are given: `set_state` places
+The `spawn` functions are Isaac Lab spawners. They ignore the pose that they are given: `set_state` places
 the robot.
 """
 
@@ -10,7 +10,7 @@ from isaaclab.sim import SpawnerCfg, get_current_stage
 from pxr import Gf, Sdf, Usd, UsdGeom, UsdPhysics
 from scipy.spatial.transform import Rotation
 
-from oli import robot
+from oli import robot, terrain
 
 
 def spawn_floor(path: str, cfg: SpawnerCfg, **pose: tuple) -> Usd.Prim:
@@ -18,6 +18,24 @@ def spawn_floor(path: str, cfg: SpawnerCfg, **pose: tuple) -> Usd.Prim:
     floor = UsdGeom.Plane.Define(get_current_stage(), path).GetPrim()
     UsdPhysics.CollisionAPI.Apply(floor)
     return floor
+
+
+def spawn_ground(heights: np.ndarray, path: str, cfg: SpawnerCfg, **pose: tuple) -> Usd.Prim:
+    """Rough terrain, as a mesh that Isaac Lab samples into a height field of the same grid."""
+    side = np.linspace(-terrain.HALF_WIDTH, terrain.HALF_WIDTH, terrain.POINTS)
+    points = np.stack([*np.meshgrid(side, side), heights], axis=-1).reshape(-1, 3)
+    south_west = np.arange(len(points)).reshape(heights.shape)[:-1, :-1].reshape(-1, 1)
+    north = terrain.POINTS
+    triangles = (south_west + [0, 1, north + 1, 0, north + 1, north]).reshape(-1, 3)
+    mesh = UsdGeom.Mesh.Define(get_current_stage(), path)
+    mesh.CreatePointsAttr(points)
+    mesh.CreateFaceVertexCountsAttr(np.full(len(triangles), 3))
+    mesh.CreateFaceVertexIndicesAttr(triangles.ravel())
+    ground = mesh.GetPrim()
+    UsdPhysics.CollisionAPI.Apply(ground)
+    cell = ground.CreateAttribute("newton:heightfield:resolution", Sdf.ValueTypeNames.Float)
+    cell.Set(terrain.CELL)
+    return ground
 
 
 def spawn_robot(path: str, cfg: SpawnerCfg, **pose: tuple) -> Usd.Prim:

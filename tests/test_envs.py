@@ -236,6 +236,27 @@ def test_the_shaping_of_standing_by_hand():
     assert {name: terms[name] for name in expected} == pytest.approx(expected, abs=1e-4)
 
 
+def test_limxs_terms_by_hand():
+    flags = "--rewards air_time 1 contact_schedule 1 foot_clearance 1"
+    env = make(preset="paper", sim=Scripted, flags=flags)
+    place(env, STRAIGHT, np.zeros(37))
+    env.command = torch.tensor([[0.5, 0.0, 0.0]])
+    roll = 0.3
+    env.sim.qpos[0, 2] = 0.9074
+    env.sim.qpos[0, 7 + J("right_hip_roll")] = -roll  # the right foot swings out, and stays flat
+    env.sim.qpos[0, 7 + J("right_ankle_roll")] = roll
+    terms = [step_terms(env)[1] for _ in range(119)]
+    lift = LEG * (1 - math.cos(roll))
+    assert terms[1]["foot_clearance"] == 1  # only a moving foot pays
+    seconds = np.minimum(np.arange(119) / 100, 0.5)
+    assert [x["air_time"] for x in terms] == pytest.approx(seconds, abs=1e-5)
+    # Both feet are to be down at first, then the left, both, and the right
+    assert [terms[step]["contact_schedule"] for step in (2, 30, 62, 100)] == [1, 2, 1, 0]
+    env.sim.qpos[0, 0] += 0.002  # so both feet move at 0.2 m/s
+    cost = ((lift - 0.0365) ** 2 + 0.0365**2) * math.tanh(0.4)
+    assert step_terms(env)[1]["foot_clearance"] == pytest.approx(math.exp(-cost / 0.05), abs=1e-4)
+
+
 def test_a_waist_that_undoes_the_bases_tilt_leaves_the_trunk_upright():
     env = make(sim=Scripted)
     tilted = Rotation.from_euler("XY", [0.1, 0.2]).as_quat(scalar_first=True)
@@ -576,6 +597,8 @@ def test_a_clip_ends_as_a_time_out_and_a_lost_track_as_a_fall():
     nod = np.tile(STANDING, (11, 1))
     nod[:, 7 + J("head_pitch")] = np.arange(11) / 100
     env = make("mimic", "paper", 2, Scripted, [Clip("nod", 100, nod)] * 2)
+    env.draw_index = env.reference.first.unique
+    env.start()
     for row in range(1, 11):
         assert env.observe()["actor"][0, 99 + J("head_pitch")] == pytest.approx(
             row / 100
@@ -592,6 +615,13 @@ def test_a_clip_ends_as_a_time_out_and_a_lost_track_as_a_fall():
     index = env.index[1] + 1
     env.step(torch.zeros(2, env.num_actions))
     assert env.failures[index // BIN] == env.failures.sum() == 1
+
+
+def test_the_papers_imitation_starts_at_each_row_as_often():
+    env = make("mimic", "paper", 20000, Scripted, [Clip("", 100, np.tile(STANDING, (500, 1)))] * 2)
+    assert (env.index % 500 == 0).float().mean() == pytest.approx(1 / 500, abs=0.001)
+    assert (env.index // 100).bincount().tolist() == pytest.approx([2000] * 10, rel=0.1)
+    assert (env.index < env.reference.last[env.index]).all()
 
 
 def test_episodes_start_all_along_the_clips_and_more_often_before_failures():
