@@ -260,15 +260,14 @@ class PvP(nn.Module):
         if args.srl_frozen_gain:
             self.privileged.weight.requires_grad_(False).mul_(args.srl_frozen_gain)
 
-    def forward(self, agent: Agent, mb: Tensors) -> Tensors:
+    def forward(self, agent: Agent, mb: Tensors, z_actor: Tensor, z_critic: Tensor) -> Tensors:
         if self.target == "policy":  # s = (o, privileged) and s~ = (o, 0), after standardising
             f = agent.actor.encoder
-            parts = torch.stack([mb["privileged"], torch.zeros_like(mb["privileged"])])
-            first_layer = f[0](mb["actor"]) + self.privileged(parts)  # of s, and of s~
-            z, z_masked = f[1:](first_layer)
+            z = f[1:](f[0](mb["actor"]) + self.privileged(mb["privileged"]))
+            z_masked = z_actor
         else:  # the critic's observation is s already
-            f = agent.critic.encoder
-            z, z_masked = f(torch.stack([mb["critic"], mb["critic"] * self.proprioceptive]))
+            z = z_critic
+            z_masked = agent.critic.encoder(mb["critic"] * self.proprioceptive)
         with torch.no_grad():  # near 0, f meets the loss by ignoring the privileged part
             gap = (z - z_masked).float().norm() / (z - z.mean(0)).float().norm()
         return {"srl/loss": pvp_loss(z, z_masked, self.predictor), "srl/view_gap": gap}
@@ -364,7 +363,8 @@ def main(args: Args) -> None:
                     # PvP: the rows are in random order, so the first k are a random share.
                     if args.srl_coef and run.iteration % args.srl_interval == 0:
                         k = max(2, round(args.srl_data_proportion * n))
-                        logs |= srl(agent, {name: mb[name][:k] for name in obs})
+                        share = {name: mb[name][:k] for name in obs}
+                        logs |= srl(agent, share, z_actor[:k], z_critic[:k])
                         loss = loss + args.srl_coef * logs["srl/loss"]
                 kl = kl_divergence(means.flatten(0, 1)[rows], log_std, mean[:n], agent.log_std)
                 if args.adapt_each == "minibatch" and kls:  # the first one's KL is 0

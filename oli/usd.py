@@ -1,8 +1,8 @@
 """The robot and its floor as USD prims, which is how Isaac Lab takes a model. Its URDF importer
 needs Isaac Sim.
 
-The `spawn` functions are Isaac Lab spawners. They ignore the pose that they are given: `set_state` places
-the robot.
+The `spawn` functions are Isaac Lab spawners. They ignore the pose that they are given: `set_state`
+places the robot.
 """
 
 import numpy as np

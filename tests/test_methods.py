@@ -74,9 +74,10 @@ def trained_by(loss, agent, srl):
 
 @pytest.mark.parametrize("target", ["policy", "value"])
 def test_pvp(target):
-    args, agent, obs, _ = setup(ppo_pvp, f"--srl-target {target}")
+    args, agent, obs, latents = setup(ppo_pvp, f"--srl-target {target}")
     srl = ppo_pvp.PvP(obs, PROPRIOCEPTIVE, args)
-    logs = srl(agent, {name: x[:6] for name, x in obs.items()})
+    share = {name: x[:6] for name, x in obs.items()}
+    logs = srl(agent, share, latents["actor"][:6], latents["critic"][:6])
     if target == "policy":  # the paper's encoder: one first layer on the concatenated state
         first = agent.actor.encoder[0]
         state = array(torch.cat([obs["actor"], obs["privileged"]], dim=1))[:6]
