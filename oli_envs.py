@@ -1,10 +1,10 @@
 """The PvP paper's two tasks for the LimX Oli humanoid: observations, rewards and resets.
 
-A step's reward is  dt · max(0, Σ weight · term) - fall_cost · fell.  `--preset paper` has the terms
-and weights of this file. The default, quick, has others (oli/presets.py), some of which grow by a
-curriculum. Its walker earns mostly by reward shaping (oli/shaping.py, oli/gait.py): for stepping,
-for standing when told to, and for tracking the command on average over 0.1 s, which takes the
-place of `planar_velocity` and `yaw_rate`. oli/env.py does the stepping.
+A step's reward is  dt · max(0, Σ weight · term) - fall_cost · fell.  This file has the paper's
+terms and weights, and `--preset paper` adds a few (oli/presets.py). The default, quick, has others,
+some of which grow by a curriculum. Its walker earns mostly by reward shaping (oli/shaping.py,
+oli/gait.py): for stepping, for standing when told to, and for tracking the command on average over
+0.1 s, which takes the place of `planar_velocity` and `yaw_rate`. oli/env.py does the stepping.
 
 A script needs only this of an environment; examples/gym_envs.py is another one.
 

@@ -24,7 +24,7 @@ class Options:
     """trainers.py has the names"""
     seeds: tuple[int, ...] = (1, 2, 3)
     """each is one run"""
-    minutes: float = 1.5
+    minutes: float = 2
     """of each of our runs"""
     peer_minutes: float = 3
     """of each of rsl_rl's"""

@@ -1,4 +1,4 @@
-"""What the quick preset changes in the paper's tasks, so as to learn in minutes. Each is a flag."""
+"""What each preset changes in the paper's tables, which oli_envs.py holds. Each is a flag."""
 
 from typing import Any
 
@@ -6,6 +6,25 @@ from oli.settings import Settings
 
 UPPER_BODY = ("waist", "head", "shoulder", "elbow", "wrist")
 
+# The tables are the paper's "key" terms. With them alone, the robot learns to go nowhere
+PAPER: dict[str, dict[str, Any]] = {
+    "velocity": {
+        "rewards": {
+            "alive": 1.0,  # LimX's
+            "tilt": -5.0,  # LimX's, at half its weight and of the base alone
+            "stepping": 3.0,  # ours, as are all below
+            "mean_velocity": 2.0,
+            "mean_yaw_rate": 1.0,
+        },
+        "critic": ("joint_acceleration", "torque", "swing"),  # on which `stepping` depends
+    },
+    "mimic": {  # all ours
+        "rewards": {"mean_velocity": 2.0, "mean_yaw_rate": 0.7, "footfall": 2.0, "tilt": 1.0},
+        "residual": True,  # the default pose is so far from a clip that `joint_position` is flat
+    },
+}
+
+# To learn in minutes
 QUICK: dict[str, dict[str, Any]] = {
     "velocity": {
         "control_rate": 50,
@@ -142,20 +161,23 @@ QUICK: dict[str, dict[str, Any]] = {
         "residual": True,
     },
 }
+# On rough ground a robot must lift its feet further, and would rather go too slowly than stumble
+ROUGH_REWARDS = {"drift": -20.0, "alive": 5.5, "high_feet": -5.0, "action_smoothness": -0.2}
 
 
 def changes(given: Settings, paper: Settings) -> dict[str, Any]:
     """The defaults that differ from the paper's, for the flags that were given."""
-    settings = dict(QUICK[given.task]) if given.preset == "quick" else {}
-    settings["rewards"] = paper.rewards | settings.get("rewards", {})
+    settings = dict((QUICK if given.preset == "quick" else PAPER)[given.task])
+    settings["rewards"] = paper.rewards | settings["rewards"]
     if given.legs_only:
         gain = settings.get("action_gain", paper.action_gain)
         settings["action_gain"] = gain | dict.fromkeys(UPPER_BODY, 0.0)
     if given.clock and given.task == "velocity":  # it sets the beat, in place of the feet
-        settings["rewards"] |= {"beat": settings["rewards"].get("stepping", 0.0), "stepping": 0.0}
-        settings["critic"] = (*settings.get("critic", paper.critic), "clock")
-    if given.terrain == "rough":
-        settings["critic"] = (*settings.get("critic", paper.critic), "ground")
+        settings["rewards"] |= {"beat": settings["rewards"]["stepping"], "stepping": 0.0}
+        settings["critic"] = (*settings["critic"], "clock")
+    if given.terrain == "rough" and given.task == "velocity":
+        settings["critic"] = (*settings["critic"], "ground")
+        settings["rewards"] |= ROUGH_REWARDS if given.preset == "quick" else {}
     delay = settings.get("delay", paper.delay)
     settings["delay"] = delay[0], min(delay[1], 1 / given.control_rate)
     return settings

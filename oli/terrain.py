@@ -13,7 +13,7 @@ HALF_WIDTH = 32.0  # m
 POINTS = round(2 * HALF_WIDTH / CELL) + 1  # along each side
 MARGIN = 6.0  # m. No episode starts nearer to an edge
 CURRICULUM_SECONDS = 300  # that each environment simulates until episodes start anywhere
-BUMPS = 0.2  # m from the lowest to the highest, half a metre apart
+BUMPS = 0.15  # m from the lowest to the highest, half a metre apart
 HILLS = 0.5  # m, 4 m apart, so their slopes reach 7 degrees
 STEPS = 0.08  # m, between terraces that are 2 m wide. A step rises within one cell
 

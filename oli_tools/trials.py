@@ -16,7 +16,7 @@ from oli.env import Env, Step
 from oli.metrics import Metrics
 from oli.settings import Terrain
 from oli.sim import Dynamics, Sim, make_sim
-from oli_envs import EnvArgs, Mimic, Velocity
+from oli_envs import TASKS, EnvArgs, Mimic, Velocity
 from oli_tools.policy import Policy
 
 MUJOCO = partial(make_sim, "mujoco")
@@ -79,9 +79,9 @@ class TrialReport(Report):
 
 
 def plain_settings(policy: Policy) -> EnvArgs:
-    """The paper's task at the policy's rate, with what the policy reads of its run's own."""
+    """The paper's tables at the policy's rate, with what the policy reads of its run's own."""
     own = ("critic", "privileged", "action_gain") if policy.hidden else ()
-    paper = EnvArgs(task=policy.task, preset="paper").defaults()  # type: ignore[arg-type]
+    paper = EnvArgs(task=policy.task, **TASKS[policy.task].paper)  # type: ignore[arg-type]
     return replace(paper, control_rate=policy.rate, **{name: policy.flags[name] for name in own})
 
 

@@ -47,7 +47,10 @@ class Scripted:
 def make(task="velocity", preset="quick", envs=1, sim=None, clips=None, flags="", **changes):
     torch.manual_seed(0)
     calm = {"noise": 0, "push": 0, "delay": (0, 0)}
-    args = replace(settings(task, preset, flags), **calm | changes)
+    args = settings(task, "paper" if preset == "tables" else preset, flags)
+    if preset == "tables":  # the paper's, without what its preset adds
+        args = oli_envs.EnvArgs(task=task, **oli_envs.TASKS[task].paper)
+    args = replace(args, **calm | changes)
     arguments = args, envs, sim or partial(make_sim, "mujoco"), CPU
     if task == "velocity":
         return oli_envs.Velocity(*arguments)
@@ -121,7 +124,7 @@ def test_table_1_by_hand():
         "position_limits": (-0.2, PENALTIES["position_limits"]),
         "velocity_limits": (-0.025, PENALTIES["velocity_limits"]),
     }
-    env = make("velocity", "paper", sim=Scripted)
+    env = make("velocity", "tables", sim=Scripted)
     reward, terms = strained(env)
     assert terms == pytest.approx({name: value for name, (_, value) in table.items()}, rel=1e-4)
     assert dict(zip(env.terms, env.reward_weights().tolist())) == pytest.approx(
@@ -143,7 +146,7 @@ def test_table_3_by_hand():
         "torque_limits": (-0.01, 52.506 - 42),
         "velocity_limits": (-0.2, PENALTIES["velocity_limits"]),
     }
-    env = make("mimic", "paper", sim=Scripted)
+    env = make("mimic", "tables", sim=Scripted)
     reward, terms = strained(env)
     assert terms == pytest.approx({name: value for name, (_, value) in table.items()}, rel=1e-4)
     assert dict(zip(env.terms, env.reward_weights().tolist())) == pytest.approx(
@@ -324,13 +327,20 @@ def test_the_shaping_of_imitation_by_hand():
 @pytest.mark.parametrize(
     ("task", "widths"), [("velocity", [510, 167, 3]), ("mimic", [168, 252, 9])]
 )
-def test_the_paper_preset_has_the_papers_observations(task, widths):
-    env = make(task, "paper", sim=Scripted)
+def test_the_papers_observations_have_its_widths(task, widths):
+    env = make(task, "tables", sim=Scripted)
     assert [env.observe()[name].shape[1] for name in ("actor", "critic", "privileged")] == widths
     assert (env.args.control_rate, env.num_actions) == (100, 31)
     assert env.proprioceptive.nonzero()[:, 0].tolist() == list(
         range(3, 3 + widths[0] // env.num_frames)
     )
+
+
+@pytest.mark.parametrize(("task", "other"), [("velocity", "critic"), ("mimic", "residual")])
+def test_the_paper_preset_adds_to_the_tables_and_changes_no_weight(task, other):
+    preset, tables = (vars(make(task, x, sim=Scripted).args) for x in ("paper", "tables"))
+    assert {name for name in tables if preset[name] != tables[name]} == {"preset", "rewards", other}
+    assert preset["rewards"].items() > tables["rewards"].items()
 
 
 def test_commands_span_the_papers_ranges_and_last_ten_seconds():

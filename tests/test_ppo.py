@@ -236,7 +236,7 @@ def test_the_paper_preset_has_table_6(script):
     assert parse(script, "--num-envs 256 --preset paper").num_envs == 256  # a flag wins
 
 
-@pytest.mark.parametrize(("task", "actor", "critic"), [("velocity", 510, 167), ("mimic", 168, 252)])
+@pytest.mark.parametrize(("task", "actor", "critic"), [("velocity", 510, 171), ("mimic", 168, 252)])
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_the_paper_preset_runs_with_the_papers_networks(
     tmp_path, script, task, actor, critic, task_flags
