@@ -113,7 +113,7 @@ def contents(policy: Policy, run_name: str, has_clip: bool) -> Files:
 
 def evaluate_folder(folder: Path, model: Path | None) -> dict[str, Any]:
     in_mujoco = model or is_installed("mujoco")
-    conditions = evaluate.Conditions("mujoco" if in_mujoco else "isaac", model)
+    conditions = evaluate.Conditions("mujoco" if in_mujoco else "isaac", model=model)
     return evaluate.measure_policy(open_policy(folder), conditions)
 
 
