@@ -99,6 +99,9 @@ PRESETS: dict[str, dict[str, Any]] = {
                   layer_norm=False, normalize_inputs=False, mirror=False),
 }
 # fmt: on
+# Distillation: the teacher has two thirds of each budget.
+for preset in PRESETS.values():
+    preset["teacher_timesteps"] = preset["total_timesteps"] * 2 // 3
 
 
 class Normalizer(nn.Module):

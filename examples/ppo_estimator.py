@@ -1,7 +1,8 @@
 """PPO with a state estimator (Ji et al., 2022), the usual use of privileged state.
 
 A network of its own regresses that state, by default the root's velocity, from the actor's
-observation. The actor reads the estimate, so the robot needs nothing privileged.
+observation. The actor reads the estimate, so the robot needs nothing privileged. With
+`--preset paper`, add `--privileged velocity`: no robot can tell its velocity in the world's frame.
 """
 
 import math

@@ -62,3 +62,12 @@ def mean_over_ranks(x: Tensor) -> Tensor:
     total = x.clone()
     dist.all_reduce(total)
     return total / dist.get_world_size()
+
+
+def of_first_rank(x: Tensor, device: torch.device) -> Tensor:
+    """Under torchrun, the first process's, which travels by way of `device`."""
+    if not dist.is_initialized():
+        return x
+    shared = x.to(device)
+    dist.broadcast(shared, 0)
+    return shared.to(x.device)

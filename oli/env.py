@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from oli import deploy, robot, shaping, terrain
+from oli.devices import of_first_rank
 from oli.features import Interface
 from oli.kinematics import Kinematics
 from oli.limits import check_names
@@ -75,7 +76,8 @@ class Env:
         return is_late if self.ground is None else is_late | terrain.is_at_the_edge(self.state.qpos)
 
     def draw_ground(self) -> Tensor:
-        return terrain.draw_heights()
+        """All ranks share it, since on --resume each takes the first one's robots."""
+        return of_first_rank(terrain.draw_heights(), self.learner_device)
 
     def draw_place(self) -> Tensor:
         return terrain.draw_place(self.uniform(0, 1, 2), self.age)
@@ -91,6 +93,7 @@ class Env:
         self.args = args
         self.num_envs = num_envs
         self.dt = 1 / args.control_rate
+        self.learner_device = device
 
         # The robots
         dynamics = draw_dynamics(args, num_envs)
@@ -99,7 +102,6 @@ class Env:
         self.sim = make_sim(dynamics, self.dt / substeps, substeps, device, ground)
         self.device = self.sim.device
         self.ground = None if ground is None else ground.to(self.device)
-        self.learner_device = device
         self.dynamics = Dynamics(*(x.to(self.device) for x in dynamics))
         self.nominal_mass = self.tensor(robot.MASS)
         self.delay = draw_delay(args, num_envs).to(self.device) / self.dt

@@ -6,7 +6,7 @@ from oli.settings import Settings
 
 UPPER_BODY = ("waist", "head", "shoulder", "elbow", "wrist")
 
-# The tables are the paper's "key" terms. With them alone, the robot learns to go nowhere
+# What is added to the paper's tables, with which alone the robot learns to go nowhere
 PAPER: dict[str, dict[str, Any]] = {
     "velocity": {
         "rewards": {
@@ -161,7 +161,8 @@ QUICK: dict[str, dict[str, Any]] = {
         "residual": True,
     },
 }
-# On rough ground a robot must lift its feet further, and would rather go too slowly than stumble
+# On rough ground a robot would rather lag than stumble, and needs higher and quicker steps.
+# `alive` keeps the sum above 0
 ROUGH_REWARDS = {"drift": -20.0, "alive": 5.5, "high_feet": -5.0, "action_smoothness": -0.2}
 
 

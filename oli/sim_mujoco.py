@@ -25,8 +25,7 @@ class Simulator:
         model = terrain.lay(robot.build_spec(), ground).compile()
         model.opt.timestep = physics_dt
         model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST  # for the motors' damping
-        # With eight contacts at most, Gauss-Seidel is as accurate as Newton's method, in two thirds
-        # of the time.
+        # With so few contacts, Gauss-Seidel is about as accurate as Newton's method, and faster
         model.opt.solver = mujoco.mjtSolver.mjSOL_PGS
         model.opt.iterations = 12
         # Without a warm start, qpos and qvel are the whole state. Without auto-reset, the task sees

@@ -216,4 +216,6 @@ def table(report: dict[str, Any]) -> str:
     for label, cells, reasons in lines:
         numbers = "".join(cell.rjust(max(len(x), 6) + 2) for cell, x in zip(cells, headings))
         text.append(f"{label:{width}}{numbers}  {reasons}".rstrip())
+    if report["conditions"]["terrain"] == "rough":
+        text.append("On rough terrain. A trial that reaches its edge, 31 m away, ends there.")
     return "\n".join([*text, report["verdict"]])

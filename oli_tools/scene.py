@@ -166,8 +166,8 @@ def place_camera(
 def follow(camera: mujoco.MjvCamera, shot: Shot) -> None:
     """Keep the robot and its ghost in the middle. It follows the hills, and does not bob."""
     ghost = shot.qpos if shot.ghost is None else shot.ghost
-    around = complex(*shot.qpos[:2]) + np.exp(1j * np.arange(44))
-    camera.lookat = *(shot.qpos[:2] + ghost[:2]) / 2, 0.82 + shot.floor(around).mean()
+    ring = complex(*shot.qpos[:2]) + np.exp(1j * np.linspace(0, 2 * np.pi, 40))  # 1 m around it
+    camera.lookat = *(shot.qpos[:2] + ghost[:2]) / 2, 0.82 + shot.floor(ring).mean()
 
 
 def add_extras(

@@ -15,14 +15,14 @@ PROGRAM = """
 import os, sys, torch, ppo_pvp as script
 out, kept, inputs = f"{sys.argv[1]}/rank{os.environ['RANK']}", [], []
 open(out + ".pid", "w").write(str(os.getpid()))
-for owner, name in ((script, "Agent"), (script, "PvP"), (script, "Muon")):
-    setattr(owner, name, lambda *a, make=getattr(owner, name): kept.append(make(*a)) or kept[-1])
+for name in ("make_env", "Agent", "PvP", "Muon"):
+    setattr(script, name, lambda *a, make=getattr(script, name): kept.append(make(*a)) or kept[-1])
 update = script.Normalizer.update
 script.Normalizer.update = lambda self, x: (x.shape[1] == 3 and inputs.append(x)) or update(self, x)
 script.main(script.parse_args(script.Args, script.PRESETS, sys.argv[2:]))
-agent, optimizer, heads = (x.state_dict() for x in kept)
+agent, optimizer, heads = (x.state_dict() for x in kept[1:])
 rates = [group["lr"] for group in optimizer["param_groups"]]
-torch.save(((agent, heads, optimizer["state"], rates), inputs), out + ".pt")
+torch.save(((agent, heads, optimizer["state"], rates, kept[0].ground), inputs), out + ".pt")
 """
 
 
@@ -56,7 +56,7 @@ def launch(tmp_path):
 
 def test_ranks_share_everything_and_survive_the_loss_of_one(tmp_path, launch):
     run = tmp_path / "run"
-    job = launch(f"--run-dir {run} --total-timesteps {5 * 2 * BATCH}")
+    job = launch(f"--terrain rough --run-dir {run} --total-timesteps {5 * 2 * BATCH}")
     assert job.communicate(timeout=120)[0].count("steps are saved") == 1 and job.returncode == 0
     (state, inputs), (other_state, other_inputs) = (
         torch.load(tmp_path / f"rank{rank}.pt") for rank in range(2)
