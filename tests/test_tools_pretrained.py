@@ -21,7 +21,7 @@ def test_the_walker_follows_commands_and_stands_still(tmp_path, oli, sim_name):
 
 
 def test_the_rough_walker_crosses_ground_on_which_the_flat_one_falls(oli, sim_name):
-    flags = ["--sim", sim_name, "--commands", 0.6, 0, 0, 0.4, 0, -0.6, "--seconds", 8, "--json"]
+    flags = ["--sim", sim_name, "--commands", 0.6, 0, 0, -0.5, 0, 0, "--seconds", 8, "--json"]
     rough = json.loads(oli("eval", PRETRAINED["rough"], *flags))
     flat = json.loads(oli("eval", PRETRAINED["velocity"], "--terrain", "rough", *flags))
     assert rough["conditions"]["terrain"] == "rough" and rough["passed"] and flat["falls"]
