@@ -146,6 +146,9 @@ class Settings(Motions, Kind):
         for name in (*walking, "min_height", "max_tilt", "terrain"):
             if self.task != "velocity" and getattr(self, name) != getattr(Settings, name):
                 refuse(name, "this is for walking; leave out --task mimic")
+        for name in ("critic", "privileged"):
+            if self.terrain == "flat" and "ground" in getattr(self, name):
+                refuse(name, "flat ground has no heights; add --terrain rough")
         if robot.CONTROLLER_RATE % self.control_rate:
             refuse("control_rate", f"must divide the controller's {robot.CONTROLLER_RATE} Hz")
         if self.delay[1] > 1 / self.control_rate:

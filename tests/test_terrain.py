@@ -135,6 +135,8 @@ def test_only_the_critic_sees_the_ground_and_mirrors_it(make):
     assert env.observe()["actor"].shape == (2, 510) and "ground" not in settings().critic
 
 
-def test_imitation_refuses_rough_ground():
+def test_flags_that_do_not_fit_the_terrain_are_refused():
+    with pytest.raises(InputError, match="--privileged velocity ground: .* add --terrain rough"):
+        settings(flags="--privileged velocity ground")
     with pytest.raises(InputError, match="--terrain rough: this is for walking"):
         settings("mimic", flags="--terrain rough")
