@@ -87,7 +87,7 @@ class Args:
 # fmt: off
 PRESETS: dict[str, dict[str, Any]] = {
     "default": dict(total_timesteps=6_000_000),
-    "rough": dict(total_timesteps=10_000_000, kl_decay=0.003, gamma=0.98),
+    "rough": dict(total_timesteps=10_000_000, kl_decay=0.003),
     "mimic": dict(total_timesteps=10_000_000, num_envs=512, num_minibatches=8, target_kl=0.06,
                   kl_decay=0.003, gamma=0.98, gae_lambda=0.9, ent_coef=0.001, init_std=0.8,
                   encoder=(256, 64), std_floor=0.01),

@@ -178,9 +178,7 @@ def changes(given: Settings, paper: Settings) -> dict[str, Any]:
         settings["critic"] = (*settings["critic"], "clock")
     if given.terrain == "rough" and given.task == "velocity":
         settings["critic"] = (*settings["critic"], "ground")
-        if given.preset == "quick":
-            settings["rewards"] |= ROUGH_REWARDS
-            settings["fall_cost"] = 4.0  # or it pays to dive towards a high speed
+        settings["rewards"] |= ROUGH_REWARDS if given.preset == "quick" else {}
     delay = settings.get("delay", paper.delay)
     settings["delay"] = delay[0], min(delay[1], 1 / given.control_rate)
     return settings

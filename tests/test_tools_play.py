@@ -57,7 +57,7 @@ def extras(shot):
 
 def test_keys_steer_within_the_trained_range(tiny_runs):
     keys = deque()
-    trial = play.Walking(open_policy(tiny_runs["velocity"]), np.zeros((1, 3)))
+    trial = play.Walking(open_policy(tiny_runs["velocity"]), np.array([[0.6, 0, 0]]))
     walk = play.walk(trial, [(0.6, 0, 0)], keys)
     keys.extend([ord("A"), play.DOWN, play.COMMA, play.RIGHT])
     assert next(walk).command.tolist() == [0.5, 0.1, -0.2]
