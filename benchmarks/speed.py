@@ -1,4 +1,4 @@
-"""The timings of docs/performance.md, in about 40 minutes. The machine should do nothing else."""
+"""The timings of docs/performance.md, in about half an hour. The machine should do nothing else."""
 
 import itertools
 import statistics
@@ -20,7 +20,7 @@ from trainers import ROOT, print_heading, print_row, python
 Part = Literal["throughput", "scaling", "commands", "walk"]
 SCRIPTS = ("ppo", "pvp", "simsiam", "spr", "vae")
 NUM_ENVS = (32, 4096)
-NUM_CLIPS = (1, 200)
+NUM_CLIPS = (1, 100)
 
 
 @dataclass

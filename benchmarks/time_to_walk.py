@@ -26,7 +26,7 @@ class Options:
     """each is one run"""
     minutes: float = 2
     """of each of our runs"""
-    peer_minutes: float = 3
+    peer_minutes: float = 4
     """of each of rsl_rl's"""
     model: Path | None = None
     """LimX's HU_D04_01.xml, to judge on; without it, training's model"""
