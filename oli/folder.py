@@ -43,7 +43,7 @@ def read_run(folder: Path) -> dict[str, Any]:
             raise InputError(f"{folder} {problem}; upgrade cleanpvp")
         if run["format"] == 1:
             run = from_format_1(run, folder)
-        if "task" in run["args"]:  # which a run in another environment has not
+        if "sim" in run["args"]:  # which a run in another environment has not
             run["args"].setdefault("terrain", "flat")
         if run["method"] and run["args"]["seed"] >= 0 and run["code"].keys():
             return run
