@@ -1,4 +1,4 @@
-"""The timings of docs/performance.md, in about half an hour. The machine should do nothing else."""
+"""The timings of docs/performance.md, in about 45 minutes. The machine should do nothing else."""
 
 import itertools
 import statistics
