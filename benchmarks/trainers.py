@@ -26,8 +26,8 @@ TRAINERS = {
 PEER_ENVIRONMENT = {"GOMP_SPINCOUNT": "15000"}
 
 
-def python(arguments: Sequence[object], environment: dict[str, str] | None = None) -> None:
-    """It ends with this process, since `subprocess.run` kills its child on any exception."""
+def python(arguments: Sequence[object], environment: dict[str, str] | None = None) -> str:
+    """What it prints. It ends with this process: `subprocess.run` kills it on any exception."""
     for number in (SIGTERM, SIGHUP):
         signal(number, lambda number, _: sys.exit(128 + number))
     command = [sys.executable, *map(str, arguments)]
@@ -35,6 +35,7 @@ def python(arguments: Sequence[object], environment: dict[str, str] | None = Non
     result = subprocess.run(command, env=variables, capture_output=True, text=True)
     if result.returncode:
         raise InputError(f"{' '.join(command[1:])} failed: {result.stderr.splitlines()[-1:]}")
+    return result.stdout
 
 
 def train(trainer: str, folder: Path, flags: Sequence[object]) -> None:
