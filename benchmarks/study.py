@@ -1,7 +1,7 @@
 """Train and score the runs of docs/results.md. Each is added to OUT/TASK/ARM.json as it ends.
 
 Start it once for each core. The processes share the work, skip what OUT holds, and resume what was
-cut off. Any other flag goes to every run.
+cut off.
 """
 
 from contextlib import suppress
@@ -67,14 +67,14 @@ class Options:
     """the folder of the runs"""
 
 
-def train(task: str, arm: str, seed: int, folder: Path, flags: list[str]) -> None:
+def train(task: str, arm: str, seed: int, folder: Path) -> None:
     task_flags, steps = TASKS[task]
     command = ARMS[arm].format(hidden=" ".join(HIDDEN[task]), two_thirds=steps * 2 // 3)
     script, *own = f"{command} {task_flags} --total-timesteps {steps} --threads 1".split()
-    own += ["--exp-name", arm, "--seed", str(seed), "--run-dir", str(folder), *flags]
+    own += ["--exp-name", arm, "--seed", str(seed), "--run-dir", str(folder)]
     if not has_learnt(folder):
         python([ROOT / script, *own])
-    elif read_checkpoint(folder)["progress"][1] < steps:
+    while read_checkpoint(folder)["progress"][1] < steps:
         python([ROOT / script, *own, "--resume", folder])
 
 
@@ -95,7 +95,7 @@ def add_scores(folder: Path, file: Path) -> None:
         partial.replace(file)
 
 
-def study(options: Options, flags: list[str]) -> None:
+def study(options: Options) -> None:
     check_names("--tasks", options.tasks, TASKS)
     check_names("--arms", options.arms, ARMS)
     for task, seed, arm in product(options.tasks, options.seeds, options.arms):
@@ -104,10 +104,10 @@ def study(options: Options, flags: list[str]) -> None:
         with suppress(Timeout), FileLock(f"{folder}.lock", blocking=False):  # or another has it
             if seed not in scored_seeds(file):
                 print(f"Training in {folder}", flush=True)
-                train(task, arm, seed, folder, flags)
+                train(task, arm, seed, folder)
                 add_scores(folder, file)
 
 
 if __name__ == "__main__":
     with one_line_errors():
-        study(*tyro.cli(Options, description=__doc__, return_unknown_args=True))
+        study(tyro.cli(Options, description=__doc__))
