@@ -1,14 +1,24 @@
 """The code that made a run. An edit that no flag records still makes another experiment."""
 
-import ast
 import hashlib
 import inspect
 import io
+import tokenize
 import zipfile
 from pathlib import Path
 from typing import Any
 
 PACKAGE = Path(__file__).parent
+
+
+def without_comments(source: str) -> str:
+    """The same in every version of Python, which `ast.unparse` is not."""
+    lines = source.split("\n")
+    for token in tokenize.generate_tokens(io.StringIO(source).readline):
+        if token.type == tokenize.COMMENT:
+            row, column = token.start
+            lines[row - 1] = lines[row - 1][:column].rstrip()
+    return "\n".join(filter(None, lines))
 
 
 def snapshot(script: Path, env: Any) -> tuple[dict[str, str], bytes]:
@@ -24,7 +34,7 @@ def snapshot(script: Path, env: Any) -> tuple[dict[str, str], bytes]:
             for name, file in files.items():
                 archive.write(file, name)
                 text = file.read_text("utf-8")
-                text = ast.unparse(ast.parse(text)) if file.suffix == ".py" else text
+                text = without_comments(text) if file.suffix == ".py" else text
                 digest.update(text.encode())
             digests[part] = digest.hexdigest()[:6]
     return digests, buffer.getvalue()
