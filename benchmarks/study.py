@@ -1,7 +1,7 @@
 """Train and score the runs of docs/results.md. Each is added to OUT/TASK/ARM.json as it ends.
 
 Start it once for each core. The processes share the work, skip what OUT holds, and resume what was
-cut off.
+cut off. So after an edit, name new folders for the scores and the runs.
 """
 
 from contextlib import suppress
@@ -27,7 +27,7 @@ TASKS = {
 }
 WALKING = QUICK["velocity"]
 IMITATION = QUICK["mimic"]
-HIDDEN = {  # all that the critic sees and the robot does not sense
+HIDDEN = {  # PvP's privileged state, and all else that only the critic is told
     "flat": (*WALKING["privileged"], *WALKING["critic"]),
     "rough": (*WALKING["privileged"], *WALKING["critic"], "ground"),
     "mimic": (*IMITATION["privileged"], *IMITATION["critic"]),
@@ -85,13 +85,13 @@ def scored_seeds(file: Path) -> list[int]:
 
 def add_scores(folder: Path, file: Path) -> None:
     compare = ["-m", "oli_tools.cli", "compare", "--json", "--out", folder / "scores.png"]
-    own = folder / "scores.json"
-    own.write_text(python([*compare, folder]))
+    scores = folder / "scores.json"
+    scores.write_text(python([*compare, folder]))
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.parent / "scores.lock"):
         earlier = [file] if file.exists() else []
         partial = file.with_suffix(".partial")
-        partial.write_text(python([*compare, *earlier, own]))
+        partial.write_text(python([*compare, *earlier, scores]))
         partial.replace(file)
 
 

@@ -1,6 +1,6 @@
 """PPO whose actor reads the privileged state, which no robot has.
 
-It shows the most that a method could gain from that state. It is scored, and cannot be exported.
+It shows what that state is worth to an actor. It is scored, and cannot be exported.
 """
 
 import math
