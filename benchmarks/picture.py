@@ -20,7 +20,7 @@ TASKS = {  # each one's title and measure
     "mimic": ("Imitation", "joint_error"),
 }
 METHODS = {
-    "oracle": "Oracle: the actor sees the privileged state",
+    "oracle": "Oracle, which sees what no robot can",
     "pvp_critic": "PvP against the critic's latent",
     "pvp": "PvP",
 }
