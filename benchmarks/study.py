@@ -22,8 +22,8 @@ from trainers import ROOT, python
 # Each budget just outlasts its curriculum, which counts each environment's simulated seconds
 TASKS = {
     "flat": ("--task velocity", 2_949_120),
-    "rough": ("--terrain rough", 3_932_160),
-    "mimic": ("--task mimic --motions cmu --num-envs 256", 3_932_160),
+    "rough": ("--terrain rough --num-envs 128", 1_966_080),
+    "mimic": ("--task mimic --motions cmu --num-envs 128", 1_966_080),
 }
 WALKING = QUICK["velocity"]
 IMITATION = QUICK["mimic"]
