@@ -28,17 +28,22 @@ METHODS = {
 
 def read_gains(folder: Path, measure: str) -> dict[str, np.ndarray]:
     """How much less than PPO's each AUC is, as a share of it, and its interval's two ends."""
-    arms = [read_report(folder / f"{arm}.json") for arm in ("ppo", *METHODS)]
+    trained = [arm for arm in METHODS if (folder / f"{arm}.json").exists()]
+    arms = [read_report(folder / f"{arm}.json") for arm in ("ppo", *trained)]
     shared = {(x.experiment["code.task"], x.experiment["precision"]) for arm in arms for x in arm}
     if len(shared) > 1 or any(x.experiment != arm[0].experiment for arm in arms for x in arm):
         raise InputError(f"{folder} mixes experiments, which `oli compare` tells apart")
     curves = [{x.seed: x.curves[measure] for x in arm} for arm in arms]
     ppo, *others = summarize(curves, more_is_better=False)
-    return {arm: -x["auc_difference"] / ppo["auc"][0] for arm, x in zip(METHODS, others)}
+    return {arm: -x["auc_difference"] / ppo["auc"][0] for arm, x in zip(trained, others)}
 
 
 def draw_bars(axes: Axes, gains: dict[str, np.ndarray]) -> None:
-    for row, (arm, (gain, *ends)) in enumerate(gains.items()):
+    for row, arm in enumerate(METHODS):
+        if arm not in gains:
+            axes.annotate("not run", (0, row), xytext=(6, 0), textcoords="offset points")
+            continue
+        gain, *ends = gains[arm]
         low, high = sorted(ends)
         is_clear = low > 0 or high < 0
         colour = "0.45" if arm == "oracle" else "C0"

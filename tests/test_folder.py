@@ -17,6 +17,7 @@ from training import BATCH, ROOT, TINY, assert_same_state, checkpoint, contents,
 
 import ppo
 from oli import InputError, presets
+from oli.source import without_comments
 
 
 def refused(words, flags, script="ppo"):
@@ -95,6 +96,12 @@ def test_a_run_keeps_its_code_and_a_resume_says_that_it_has_changed(tmp_path, mo
         assert ("the script's code has changed" in capsys.readouterr().err) == is_noted
     assert len(json.loads((run / "args.json").read_text())["code"]["script"].split("+")) == 2
     assert len(list(run.glob("source/*.zip"))) == 2
+
+
+def test_the_digest_reads_code_as_it_is_written():
+    """`ast.unparse` would quote this differently in Python 3.11 and 3.12, and so split a group."""
+    code = "x = f\"{y['#']}\""
+    assert without_comments(f"# above\n\n{code}  # beside\n") == code
 
 
 def test_a_second_resume_of_one_folder_is_refused(tmp_path):
