@@ -38,10 +38,14 @@ def read_gains(folder: Path, measure: str) -> dict[str, np.ndarray]:
     return {arm: -x["auc_difference"] / ppo["auc"][0] for arm, x in zip(trained, others)}
 
 
+def label(axes: Axes, text: str, x: float, row: int) -> None:
+    axes.annotate(text, (x, row), xytext=(6, 0), textcoords="offset points", va="center")
+
+
 def draw_bars(axes: Axes, gains: dict[str, np.ndarray]) -> None:
     for row, arm in enumerate(METHODS):
         if arm not in gains:
-            axes.annotate("not run", (0, row), xytext=(6, 0), textcoords="offset points")
+            label(axes, "not run", 0, row)
             continue
         gain, *ends = gains[arm]
         low, high = sorted(ends)
@@ -49,8 +53,7 @@ def draw_bars(axes: Axes, gains: dict[str, np.ndarray]) -> None:
         colour = "0.45" if arm == "oracle" else "C0"
         axes.barh(row, gain, 0.6, color=colour, alpha=1 if is_clear else 0.35)
         axes.plot([low, high], [row, row], color="black", linewidth=1)
-        text = f"{gain:.0%}" if is_clear else f"{gain:.0%}, may be chance"
-        axes.annotate(text, (high, row), xytext=(6, 0), textcoords="offset points", va="center")
+        label(axes, f"{gain:.0%}" if is_clear else f"{gain:.0%}, may be chance", high, row)
     axes.axvline(0, color="black", linewidth=1)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.spines[["top", "right", "left"]].set_visible(False)
@@ -60,8 +63,8 @@ def draw_bars(axes: Axes, gains: dict[str, np.ndarray]) -> None:
 def picture(scores: Path, out: Path, /) -> None:
     """Draw each task that the folder `scores` has."""
     tasks = [task for task in TASKS if (scores / task).exists()]
-    figure = Figure(figsize=(4.5 + 4 * len(tasks), 2.8), layout="constrained")
-    (panels,) = figure.subplots(1, len(tasks), sharey=True, squeeze=False)
+    figure = Figure(figsize=(3 + 3.2 * len(tasks), 2.8), layout="constrained")
+    (panels,) = figure.subplots(1, len(tasks), sharex=True, sharey=True, squeeze=False)
     for axes, task in zip(panels, tasks):
         title, measure = TASKS[task]
         draw_bars(axes, read_gains(scores / task, measure))
