@@ -55,6 +55,7 @@ def draw_bars(axes: Axes, gains: dict[str, np.ndarray]) -> None:
         axes.plot([low, high], [row, row], color="black", linewidth=1)
         label(axes, f"{gain:.0%}" if is_clear else f"{gain:.0%}, may be chance", high, row)
     axes.axvline(0, color="black", linewidth=1)
+    axes.locator_params(axis="x", nbins=4)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.tick_params(left=False)
